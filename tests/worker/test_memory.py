@@ -17,8 +17,12 @@ def test_dead_graphs_pools_are_freed_between_the_jobs_of_one_case(monkeypatch, a
     monkeypatch.setattr(comparison, "Expectation", lambda *_: object())
     card, calls = SimpleNamespace(total_memory=100, reserved=0), []
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: card.reserved)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: allocated)
+
+    def stats():
+        now = {"reserved_bytes": card.reserved, "allocated_bytes": allocated}
+        return {name: {"all": {"current": size}} for name, size in now.items()}
+
+    monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", stats)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: calls.append(True))
     comparer = Comparer({}, torch.device("cuda"), "cuda", None, lambda message: None)
     case = (SimpleNamespace(name="family"), "problem", 0)

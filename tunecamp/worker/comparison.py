@@ -228,8 +228,9 @@ class Comparer:
         """
         if self._device.type != "cpu":
             total = torch.cuda.get_device_properties(self._device).total_memory
-            reserved, most = torch.cuda.memory_reserved(), total // 4
-            if reserved > most and reserved - torch.cuda.memory_allocated() > most:
+            stats = torch.cuda.memory_stats_as_nested_dict()  # Flattening them is slow.
+            reserved, used = stats["reserved_bytes"]["all"], stats["allocated_bytes"]["all"]
+            if reserved["current"] - used["current"] > total // 4:
                 torch.cuda.empty_cache()
 
 
