@@ -67,6 +67,14 @@ def test_launch_cost_is_amortised_and_cancels_in_the_gain():
     assert samplers[1].reps > samplers[0].reps > 100
 
 
+@pytest.mark.parametrize("call_us", [2, 200, 320])
+def test_a_brief_sample_leaves_out_the_timers_cost_however_few_its_calls(call_us):
+    device = Device()
+    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, torch.device("meta"))
+    sampler = stopwatch.sampler(device.subject(call_us, call_us, MB), 0, brief=True)
+    assert sampler.sample_us() == pytest.approx(call_us, abs=5 / sampler.reps)  # The jitter.
+
+
 def test_rivals_take_turns_to_go_first():
     device = Device()
     samplers = device.samplers("warm", device.subject(5000, 0, 1), device.subject(6000, 0, 1))

@@ -21,7 +21,10 @@ class Expectation:
 
     def __init__(self, family: Family, problem: Problem, device: torch.device, seed: int) -> None:
         self._family = family
-        torch.manual_seed(seed)
+        # torch.manual_seed would also queue a call, with a traceback, for each absent backend.
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
         self._pristine = dict(family.inputs(problem, device))
         names = [name for name in (*family.outputs, *family.updated) if name in self._pristine]
         if not names:

@@ -122,6 +122,9 @@ class Comparer:
             kept = self._kept_donor
             if name == "donor" and kept and kept[:2] == (job["donor"], job["brief"]):
                 arms[name] = kept[2]
+                if kept[2].sampler.reps > 1:  # After a rest, a graph's first replay is slower.
+                    self._phase("launch", name)
+                    kept[2].sampler.sample_us()
                 continue
             if job["fresh"]:
                 # Where buffers lie moves a time slightly. The allocator would repeat one placement

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -36,9 +36,15 @@ class Sampler:
     reps: int
     buffers: Sequence[Tensors]
     """A graph holds only addresses, so the tensors behind them are kept alive here."""
+    timer_us: float = 0.0
+    """Taken off each span."""
 
     def sample_us(self) -> float:
-        return self.span.measure_us() / self.reps
+        return _net_us(self.span.measure_us(), self.timer_us) / self.reps
+
+
+def _net_us(span_us: float, timer_us: float) -> float:
+    return max(span_us - timer_us, span_us / 4)
 
 
 class Stopwatch:
@@ -61,6 +67,7 @@ class Stopwatch:
 
         Rivals get spans of one length, not one count of calls, so that the timer's fixed cost is
         the same share of each and cancels in their ratio. `brief` is enough to drop clear losers.
+        Its spans are short and roughly calibrated, so that cost is taken off them instead.
         """
         target_us = max(_MIN_SPAN_US, _SPAN_OVER_RESOLUTION * self._resolution_us)
         target_us /= 3 if brief else 1
@@ -74,13 +81,13 @@ class Stopwatch:
         if reps > 1:
             sampler = self._build(subject, buffers, reps)
             sampler.sample_us()  # A graph's first replay includes its upload.
-        return sampler
+        return replace(sampler, timer_us=self._resolution_us) if brief else sampler
 
     def _reps_for(self, target_us: float, probe: Sampler) -> int:
         span_us = probe.span.measure_us()
         if span_us < 2 * target_us:
             span_us = min(span_us, probe.span.measure_us())
-        call_us = max(span_us - self._resolution_us, span_us / 4) / probe.reps
+        call_us = _net_us(span_us, self._resolution_us) / probe.reps
         return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
 
     def _build(self, subject: Subject, buffers: list[Tensors], reps: int) -> Sampler:

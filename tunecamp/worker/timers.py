@@ -70,6 +70,7 @@ class GraphSpan:
     def __init__(self, before: Call, body: Call) -> None:
         self._start = _cuda.Event(enable_timing=True, external=True)
         self._end = _cuda.Event(enable_timing=True, external=True)
+        self._stream = _cuda.current_stream()
         with capturing() as self._graph:
             before()
             self._start.record()
@@ -78,7 +79,7 @@ class GraphSpan:
 
     def measure_us(self) -> float:
         self._graph.replay()
-        _cuda.current_stream().synchronize()
+        self._stream.synchronize()
         return float(self._start.elapsed_time(self._end)) * 1e3
 
 
