@@ -39,6 +39,18 @@ def test_15_percent_drift_does_not_hide_a_best_config_that_comes_last(tmp_path):
     assert max(row.quiet for row in simulation.rows("coarse")) == pytest.approx(1.15, abs=0.01)
 
 
+@pytest.mark.parametrize(("seconds", "told"), [(0.05, False), (5, True)])
+def test_a_disturbance_costs_little_more_than_it_lasts_and_only_a_long_one_is_told(
+    tmp_path, seconds, told
+):
+    quiet, card = Card(), Card(slowness=during(4, seconds, 3.0, 1.0))
+    Simulation(tmp_path / "quiet", quiet).sweep()
+    simulation = Simulation(tmp_path / "disturbed", card).sweep()
+    assert "disturbed" in {row.status for row in simulation.rows()}
+    assert card.now - quiet.now < 1.2 * seconds + 0.1
+    assert ("Waiting for it" in simulation.notes.said) == told
+
+
 def test_a_bimodal_card_that_starts_slow_finishes_with_the_right_winner(tmp_path):
     def slowness(card):
         return 57 / 27.9 if len(card.jobs) < 5 or 20 <= len(card.jobs) % 30 < 26 else 1.0

@@ -23,6 +23,7 @@ _STABLE_SPREAD = 1.15
 _BASELINE_READINGS = 16
 _SPACING_S = 0.01
 _PAUSE_S = 0.5
+_FIRST_PAUSE_S = 0.02
 _READING_LIFE_S = 0.25
 _BUSY_UTILISATION = 30
 
@@ -90,16 +91,16 @@ class Guard:
         if not self._levels:
             self._await_idle_card()
             self._levels = [_level(self._spaced_readings(), provisional=True)]
-        deadline, waited = self._clock.now() + self._patience_s, False
+        deadline, pause_s = self._clock.now() + self._patience_s, _FIRST_PAUSE_S
         while not self._settle(reading := self._rig.read()):
             if self._clock.now() >= deadline:
                 self._adopt_slower_level(reading)
                 deadline = self._clock.now() + self._patience_s
                 continue
-            if not waited:
+            self._clock.sleep(pause_s)
+            if pause_s < _PAUSE_S <= 2 * pause_s:  # Most disturbances are over before this.
                 self._progress.note(f"{self._complaint(reading)} Waiting for it to become quiet.")
-            waited = True
-            self._clock.sleep(_PAUSE_S)
+            pause_s = min(2 * pause_s, _PAUSE_S)
         return Quiet(self._levels[0], reading)
 
     def after(self, before: Quiet) -> tuple[Quiet, bool]:
