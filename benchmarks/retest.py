@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.results import Results
 from tunecamp.cli.opening import local_machine
 from tunecamp.cli.render import line, show
-from tunecamp.judge.noise import BANDS, Noise, band_of
+from tunecamp.judge.noise import Noise, band_of
 from tunecamp.judge.stats import geomean, interval, row_gain
 from tunecamp.judge.verdict import Verdict
 from tunecamp.progress import Progress
@@ -31,7 +32,8 @@ from tunecamp.store.records import Records
 from tunecamp.store.row import Key, Row
 from tunecamp.store.state import TUNING_STACK
 
-_PAIRS_IN_BAND = 67
+_PAIRS_IN_RANGE = 50
+_EDGES_US = (0, 3, 10, 100, 500, math.inf)
 _FRESH_SEEDS = 100
 
 
@@ -44,22 +46,24 @@ def claims(verdict: Verdict, rounds: int) -> list[Job]:
 
 
 def identical_pairs(tuned: Sequence[Verdict], rounds: int) -> list[Job]:
+    """Each job's serial is its range's index in thousands, plus its own."""
+    timed = [(v, v.cases[0].time_us or 0.0) for v in tuned if v.entry.pinned]
     jobs: list[Job] = []
-    for band in BANDS:
+    for index, (least, most) in enumerate(itertools.pairwise(_EDGES_US)):
         pins = [
-            replace(claims(v, rounds)[0], stage="control", donor=v.config, band=band)
-            for v in tuned
-            if v.entry.pinned and band_of(v.cases[0].time_us) == band
+            replace(claims(v, rounds)[0], stage="control", donor=v.config, band=band_of(time_us))
+            for v, time_us in timed
+            if least <= time_us < most
         ]
-        chosen = itertools.islice(itertools.cycle(pins), _PAIRS_IN_BAND)
-        jobs += [replace(job, serial=serial) for serial, job in enumerate(chosen)]
+        chosen = itertools.islice(itertools.cycle(pins), _PAIRS_IN_RANGE)
+        jobs += [replace(job, serial=serial) for serial, job in enumerate(chosen, 1000 * index)]
     return sorted(jobs, key=lambda job: job.case.id)
 
 
 def noise_figure(results: Results, pairs: Sequence[Sequence[Row]]) -> Figure:
     rows = []
-    for band in (*BANDS, "all"):
-        chosen = [repeats for repeats in pairs if band in ("all", repeats[0].band)]
+    for index in range(len(_EDGES_US) - 1):
+        chosen = [repeats for repeats in pairs if repeats[0].serial // 1000 == index]
         ratios = [row_gain(row) or 0.0 for repeats in chosen for row in repeats]
         if not (noise := Noise.of(ratios)):
             continue
@@ -72,8 +76,8 @@ def noise_figure(results: Results, pairs: Sequence[Sequence[Row]]) -> Figure:
         either_way = statistics.quantiles([max(r, 1 / r) for r in ratios], n=20)[-1]
         percentiles = [number(p, 4) for p in (noise.p50, noise.p90, noise.p95, either_way)]
         reach = span((min(times), max(times)), 1)
-        rows.append([band, reach, str(len(ratios)), *percentiles, f"{covered} of {len(chosen)}"])
-    headings = ["band", "µs", "controls", "p50", "p90", "p95", "p95 either way", "contain 1.0"]
+        rows.append([reach, str(len(ratios)), *percentiles, f"{covered} of {len(chosen)}"])
+    headings = ["µs", "controls", "p50", "p90", "p95", "p95 either way", "contain 1.0"]
     return Figure("Identical pairs", headings, rows)
 
 
