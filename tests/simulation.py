@@ -41,6 +41,7 @@ class Card:
     slowness: Callable = lambda card: 1.0
     strangers: Callable = lambda card: 0
     skip: Callable = lambda config, shape: None
+    suggest: Callable = lambda shape: []
     spills: Callable = lambda config: 0
     torch_us: Callable = lambda case: 75
     grid_limit: Callable = lambda config, case: False
@@ -110,7 +111,7 @@ class SimulatedRig:
         return [self.card.skip(config, problem["shape"]) for config in configs]
 
     def _suggest(self, family, problem):
-        return []
+        return self.card.suggest(problem["shape"])
 
     def compiled(self, jobs):
         return iter(jobs)

@@ -38,6 +38,19 @@ def test_racing_finds_what_the_exhaustive_search_does_with_far_fewer_trials(tmp_
     assert len(race.rows("coarse")) < 10 * 99 / 2
 
 
+def test_good_suggestions_save_trials_and_bad_ones_do_not_cost_the_winner(tmp_path):
+    def good(shape):
+        return [{"TILE": BEST_TILE[shape["M"]], "DEPTH": 64, "STAGES": 2}]
+
+    def bad(shape):
+        return [{"TILE": 16, "DEPTH": 16, "STAGES": 1}]
+
+    plain, best = searched(tmp_path / "none", "")
+    informed, picks = searched(tmp_path / "good", "", suggest=good)
+    assert picks == best == searched(tmp_path / "bad", "", suggest=bad)[1]
+    assert len(informed.rows("coarse")) < 0.7 * len(plain.rows("coarse"))
+
+
 @pytest.mark.parametrize("strategy", ["race", "protocol"])
 def test_the_first_trials_compile_while_the_donor_is_checked(tmp_path, monkeypatch, strategy):
     asked = []

@@ -16,6 +16,8 @@ Contestants: TypeAlias = dict[Target, list[Config]]
 
 SIMILAR_TARGETS = 3
 _REAL_GAIN = 1.02
+_STEP = 1.01
+"""A shape that began from suggestions stops climbing at a step that gains less than this."""
 
 
 def exhaustive(board: Board, search: Search) -> Move[Contestants]:
@@ -41,19 +43,28 @@ def race(board: Board, search: Search) -> Move[Contestants]:
     """
     coarse = spread(board.open, search.coarse_shapes)
     donors = [target.entry.donor for target in board.open]
+    suggested = {target: board.suggested(target) for target in board.open}
+    few = {t: math.ceil(search.sample / 4) if suggested[t] else search.sample for t in coarse}
     yield from board.attempt(
-        {t: [*donors, *board.suggested(t), *_sample(board, t, search.sample)] for t in coarse}
+        suggested | {t: [*donors, *suggested[t], *_sample(board, t, few[t])] for t in coarse}
     )
+    # Where a suggestion holds its own, the family knows its space better than a sample does.
+    blind = [target for target in coarse if not _near_the_top(target, suggested[target])]
+    if rest := {t: _sample(board, t, search.sample - few[t]) for t in blind if suggested[t]}:
+        yield from board.attempt(rest)
     for _ in range(search.refine_steps):
-        yield from board.attempt({t: _neighbours(board, t, search.neighbours) for t in coarse})
-    winners = _cover(board, coarse, search.finalists)
-    yield from board.attempt(
-        {t: winners if t in coarse else winners + board.suggested(t) for t in board.open}
-    )
+        yield from board.attempt({t: _neighbours(board, t, search.neighbours) for t in blind})
+    yield from board.attempt(dict.fromkeys(board.open, _cover(board, coarse, search.finalists)))
+    climbing = set(board.open)
     for _ in range(search.refine_steps):
+        before = {target: _best(target) for target in board.open}
         yield from board.attempt(
-            {t: _borrowed(board, t) + _neighbours(board, t, search.neighbours) for t in board.open}
+            {
+                t: _borrowed(board, t) + _neighbours(board, t, search.neighbours * (t in climbing))
+                for t in board.open
+            }
         )
+        climbing = {t for t in board.open if not suggested[t] or _best(t) > _STEP * before[t]}
     # An entry may not be left with nothing that works while its space has more to try.
     while needy := [t for t in board.open if not board.ranked(t) and _worth_more(board, t)]:
         yield from board.attempt({t: _sample(board, t, search.sample) for t in needy})
@@ -70,10 +81,10 @@ def anytime(board: Board, search: Search, budget: Budget) -> Move[Contestants]:
     while due and not budget.over:
         turn = min(due.values())
         wishes = {t: _next_few(board, t) for t, when in due.items() if when == turn}
-        before = {target: max(target.scores.values(), default=0.0) for target in wishes}
+        before = {target: _best(target) for target in wishes}
         yield from board.attempt(wishes)
         for target, configs in wishes.items():
-            improved = max(target.scores.values(), default=0.0) > _REAL_GAIN * before[target]
+            improved = _best(target) > _REAL_GAIN * before[target]
             waits[target] = 1 if improved else 2 * waits[target]
             due[target] = turn + waits[target]
             if not configs:
@@ -95,6 +106,16 @@ STRATEGIES: dict[str, Callable[[Board, Search], Move[Contestants]]] = {
     "protocol": protocol,
     "exhaustive": exhaustive,
 }
+
+
+def _best(target: Target) -> float:
+    return max(target.scores.values(), default=0.0)
+
+
+def _near_the_top(target: Target, configs: Sequence[Config]) -> bool:
+    scores = [target.scores.get(config_id(config), 0.0) for config in configs]
+    donors = 0.0 if target.donor_failure else 1.0
+    return _REAL_GAIN * max(scores, default=0.0) > max(_best(target), donors)
 
 
 def _worth_more(board: Board, target: Target) -> bool:
