@@ -5,6 +5,8 @@
 The bundled kernels are committed to a scratch repository, and that revision is compared with itself
 in two processes. A second revision makes `conv_general` idle after its work, on every other shape
 that is long enough for a delay to be sized, for a tenth of the time that the first run measured.
+Both launch the idle kernel: it keeps consecutive calls from overlapping, which by itself makes some
+shapes faster.
 Exits 1 unless the first comparison finds no change, and the second finds exactly those shapes.
 """
 
@@ -25,16 +27,15 @@ ROOT = Path(__file__).resolve().parents[1]
 FAMILY = "conv_general"
 
 _SHORTEST_US = 30.0
-_LAUNCH_US = 1.0
-"""Roughly what the idle kernel costs before it starts to count."""
-_SLOWED = """
+_NO_DELAYS = "_DELAYS_NS = {}"
+_IDLING = """
 
 import time
 
 import triton
 from triton.language.extra.cuda import globaltimer
 
-_DELAYS_NS = {delays!r}
+_DELAYS_NS = {}
 
 
 @triton.jit(do_not_specialize=["delay_ns"])
@@ -46,7 +47,8 @@ def _idle(delay_ns):
 
 
 def _slowed(self, problem, config, device):
-    launch, delay_ns = GemmFamily.plan(self, problem, config, device), _DELAYS_NS.get(str(problem))
+    launch = GemmFamily.plan(self, problem, config, device)
+    delay_ns = _DELAYS_NS.get(str(problem), 0)
 
     def slowly(tensors):
         launch(tensors)
@@ -55,7 +57,7 @@ def _slowed(self, problem, config, device):
         else:
             _idle[(1,)](delay_ns, num_warps=1)
 
-    return slowly if delay_ns else launch
+    return slowly
 
 
 ConvGeneral.plan = _slowed
@@ -73,13 +75,16 @@ def first_revision(repository: Path) -> Path:
     package = repository / "tunecamp_kernels"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "kernels/tunecamp_kernels", package, ignore=ignore)
+    with (package / "families/direct.py").open("a", encoding="utf-8") as source:
+        source.write(_IDLING)
     commit(repository, "first")
     return package
 
 
 def second_revision(package: Path, delays_ns: dict[str, int]) -> None:
-    with (package / "families/direct.py").open("a", encoding="utf-8") as source:
-        source.write(_SLOWED.format(delays=delays_ns))
+    source = package / "families/direct.py"
+    text = source.read_text(encoding="utf-8").replace(_NO_DELAYS, f"_DELAYS_NS = {delays_ns!r}")
+    source.write_text(text, encoding="utf-8")
     commit(package.parent, "second")
 
 
@@ -131,10 +136,7 @@ def main() -> int:
         describe("A revision against itself", same["rows"], "neutral")
         save(options.json, itself=same)
         long = [row for row in same["rows"] if row["baseline"] >= _SHORTEST_US]
-        delays_ns = {
-            row["shape"]: round(1e3 * (options.slowdown * row["baseline"] - _LAUNCH_US))
-            for row in long[::2]
-        }
+        delays_ns = {r["shape"]: round(1e3 * options.slowdown * r["baseline"]) for r in long[::2]}
         second_revision(package, delays_ns)
         slowed = compare(package, "second", options)
     save(options.json, itself=same, slowed=slowed, delays_ns=delays_ns)

@@ -125,7 +125,7 @@ def compared(tmp_path, monkeypatch):
 
     def result(sizes, **arms):
         study = Study.read(project(tmp_path, sizes) / "campaign.toml", None).with_arms(arms, None)
-        return analyse(measure(study, None, "cpu", None, Progress()), 0.02, None)
+        return analyse(measure(study, 0.02, None, "cpu", None, Progress()), 0.02, None)
 
     return result
 
@@ -166,7 +166,7 @@ def test_a_revision_covers_a_library_that_is_installed_from_the_repository(tmp_p
     monkeypatch.setenv("LAUNCH_LOG", str(tmp_path / "launches.log"))
     arms = {"baseline": "revision=HEAD", "candidate": "default"}
     study = Study.read(folder / "campaign.toml", None).with_arms(arms, None)
-    result = analyse(measure(study, None, "cpu", None, Progress()), 0.02, None)
+    result = analyse(measure(study, 0.02, None, "cpu", None, Progress()), 0.02, None)
     assert column(result, "standing") == ["neutral", "regressed"]
     assert "the same source" in result["notes"][0]  # The module that changed holds no kernel.
 

@@ -137,7 +137,7 @@ def _measured(
     condition = Predicate(text) if (text := predicate or study.predicate) else None
     try:
         with shown_progress() as progress:
-            comparison = measure(study, condition, device or "0", records, progress)
+            comparison = measure(study, width, condition, device or "0", records, progress)
     except KeyboardInterrupt:
         kept = "The same command resumes." if records else "With --records DIR it could resume."
         raise InterruptError("Interrupted.", kept) from None

@@ -12,7 +12,8 @@ from tunecamp.bench.interface import Job
 from tunecamp.bench.meter import Meter
 from tunecamp.compare.ledger import Ledger
 from tunecamp.compare.plan import Trial
-from tunecamp.compare.tally import Tally
+from tunecamp.compare.standing import is_close_call
+from tunecamp.compare.tally import Tally, noise_by_band
 from tunecamp.judge.noise import BANDS
 from tunecamp.progress import Progress
 from tunecamp.settings import Rule
@@ -36,6 +37,7 @@ class Contest:
     """By rival, `control` first."""
     rounds: int
     rule: Rule
+    band: float
     ledger: Ledger
     progress: Progress
 
@@ -55,7 +57,20 @@ class Contest:
                 self.progress.advance()
             for serial, tally in self._more_controls(tallies):
                 self._measure("control", tally, repeat, serial)
+        self._settle_close_calls(tallies, renew)
         return tallies
+
+    def _settle_close_calls(self, tallies: Sequence[Tally], renew: Callable[[], None]) -> None:
+        """A shape can be much noisier than its latency band, and few repeats can agree by luck."""
+        usable = [tally for tally in tallies if not tally.baseline_failure]
+        noise, repeats = noise_by_band(usable), self.rule.repeats
+        close = [t for t in usable if is_close_call(t.observed(noise.get(t.band or "")), self.band)]
+        for repeat in range(repeats, 2 * repeats) if close else ():
+            renew()
+            self.progress.begin(f"Close calls, repeat {repeat + 1} of {2 * repeats}", len(close))
+            for tally in close:
+                self._measure("candidate", tally, repeat, 0)
+                self.progress.advance()
 
     def _job(self, rival: str, trial: Trial) -> Job | None:
         baseline, duel = trial.entrants["baseline"], self.pairings[rival].duel

@@ -32,7 +32,12 @@ from tunecamp.store.state import StackState, short_hash
 
 
 def measure(
-    study: Study, predicate: Predicate | None, device: str, records: Path | None, progress: Progress
+    study: Study,
+    band: float,
+    predicate: Predicate | None,
+    device: str,
+    records: Path | None,
+    progress: Progress,
 ) -> Comparison:
     """`predicate` is only checked against the shapes, before any time is spent."""
     listed, unlisted = read_lists(study.shape_lists)
@@ -49,7 +54,7 @@ def measure(
         with Ledger.opened(records) as ledger:
             if arena.tune(planned, ledger):
                 planned = plan(arena.sides, listed)
-            tallies = arena.contest(planned, ledger)
+            tallies = arena.contest(planned, band, ledger)
         found = _comparison(arena.described(), tallies, [*unlisted, *planned.skipped])
         return replace(found, notes=[*found.notes, *arena.caveats()])
 
@@ -97,11 +102,11 @@ class _Arena:
             self._tune(role, planned, ledger)
         return bool(roles)
 
-    def contest(self, planned: Plan, ledger: Ledger) -> list[Tally]:
+    def contest(self, planned: Plan, band: float, ledger: Ledger) -> list[Tally]:
         rivals = ["control", *(role for role in self.sides if role != "baseline")]
         pairings = {rival: self._pairing(rival, ledger) for rival in rivals}
-        contents = self._contents
-        contest = Contest(pairings, contents.timing.rounds, contents.rule, ledger, self._progress)
+        rounds, rule = self._contents.timing.rounds, self._contents.rule
+        contest = Contest(pairings, rounds, rule, band, ledger, self._progress)
         while True:
             voided, tallies = ledger.voided, contest.run(planned.trials, self._machine.renew)
             if ledger.voided == voided:

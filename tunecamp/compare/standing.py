@@ -58,6 +58,16 @@ def judge(observed: Observed, band: float, predicate: Predicate | None) -> Judge
     return Judged(observed, _standing(observed, band), dispatch)
 
 
+def is_close_call(observed: Observed, band: float) -> bool:
+    """Whether the median leaves both the band and the noise, and the interval does not."""
+    if observed.speedup is None or observed.interval is None:
+        return False
+    margin, (low, high) = max(band, (observed.noise or 1.0) - 1), observed.interval
+    if observed.speedup > 1:
+        return beyond(observed.speedup, margin) and not beyond(low, margin)
+    return beyond(1 / observed.speedup, margin) and not beyond(1 / high, margin)
+
+
 def _standing(observed: Observed, band: float) -> Standing:
     """The median must leave the band, and every repeat or the whole interval must leave the noise.
 
