@@ -140,3 +140,17 @@ def finish(acc, bias_ptr, channel, mask, ACTIVATION: tl.constexpr):
     if bias_ptr is not None:
         acc += tl.load(bias_ptr + channel, mask=mask, other=0.0).to(tl.float32)
     return activate(acc, ACTIVATION)
+
+
+@triton.jit
+def requantise(acc, multiplier):
+    """acc · multiplier / 2³², rounded half up and saturated to int8.
+
+    Given int64, the compiler would pass the sums through shared memory before narrowing them, at
+    four times the bytes. So this uses the upper word of an unsigned product: for m ≥ 0,
+    ⌊acc·2m / 2³²⌋ = ⌊(acc + 2³¹)·2m / 2³²⌋ − m, which has one bit to spare for the rounding.
+    """
+    raised = (acc ^ -(2**31)).to(tl.uint32, bitcast=True)
+    upper = tl.umulhi(raised, multiplier.to(tl.uint32, bitcast=True) << 1)
+    scaled = (upper.to(tl.int32, bitcast=True) + (1 - multiplier)) >> 1
+    return tl.minimum(tl.maximum(scaled, -128), 127)

@@ -70,3 +70,32 @@ def test_fp16_copies_16_bytes_with_either_limit():
         ptx = launch(TWIN, TWIN.shapes[2], {"COPY_ELEMENTS": elements}).kernel.asm["ptx"]
         assert "cp.async.cg" in ptx
         assert "cp.async.ca" not in ptx
+
+
+@pytest.mark.parametrize("family", [INT8, INT32], ids=["int8", "int32"])
+def test_the_patch_path_copies_pairs_and_multiplies_bytes(family):
+    config = {"BLOCK_M": 128, "BLOCK_K": 128, "PATH": "patch", "num_stages": 4}
+    kernel = launch(family, family.shapes[2], config).kernel
+    assert set(re.findall(r"wgmma\.mma_async\S*k(\d+\.\S+)", kernel.asm["ptx"])) == {"32.s32.s8.s8"}
+    *inputs, output = kernel.metadata.tensordesc_meta
+    assert {each["elem_size"] * each["block_size"][-1] for each in inputs} == {128}
+    assert output["elem_size"] == family.out_dtype.itemsize
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "config", "target"),
+    [
+        (INT8, {"C": 24}, {}, "sm_90"),
+        (INT8, {"K": 24}, {}, "sm_90"),
+        (INT8, {}, {"COPY_ELEMENTS": 8}, "sm_90"),
+        (INT8, {}, {}, "gfx942"),
+        (TWIN, {}, {}, "sm_90"),
+    ],
+)
+def test_where_the_patch_path_does_not_apply_it_becomes_gather(family, sizes, config, target):
+    shape = family.shapes[2].replace(**sizes)
+    asked, gather = (
+        launch(family, shape, {**config, "PATH": path}, target, compile=False).binary
+        for path in ("patch", "gather")
+    )
+    assert asked == gather

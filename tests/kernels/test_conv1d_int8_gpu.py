@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from tunecamp.family import Problem
+from tunecamp.shapes import ConvShape
 from tunecamp_kernels import conv1d
 from tunecamp_kernels.studies.conv1d import Conv1d
-from tunecamp_kernels.studies.int8 import ConvInt8
+from tunecamp_kernels.studies.int8 import ConvInt8, ConvInt8Int32
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -33,4 +34,23 @@ def test_int8_is_exact_with_either_copy(shape, elements):
     family, problem = ConvInt8(), Problem(shape, "int8")
     tensors = family.inputs(problem, torch.device("cuda"))
     family.launch(problem, tensors, {"BLOCK_K": 128, "COPY_ELEMENTS": elements, "num_stages": 4})
+    assert torch.equal(tensors["out"].long(), family.reference(problem, tensors))
+
+
+@pytest.mark.parametrize("family", [ConvInt8(), ConvInt8Int32()], ids=["int8", "int32"])
+@pytest.mark.parametrize(
+    ("shape", "blocks"),
+    [
+        (ConvShape(32, 64, 56, 56, 64, 3, 3, ph=1, pw=1), (128, 64, 128)),
+        (ConvShape(3, 144, 13, 11, 80, 3, 3, 2, 2, 1, 1), (64, 128, 128)),
+        (ConvShape(32, 512, 7, 7, 512, 3, 3, ph=1, pw=1), (64, 128, 256)),
+        (ConvShape(2, 32, 9, 9, 32, 1, 1, groups=2), (64, 64, 128)),
+    ],
+    ids=["halo", "strided", "deep", "grouped"],
+)
+def test_int8_is_exact_on_the_patch_path(shape, blocks, family):
+    problem = Problem(shape.shape, "int8")
+    tensors = family.inputs(problem, torch.device("cuda"))
+    config = dict(zip(("BLOCK_M", "BLOCK_N", "BLOCK_K"), blocks, strict=True))
+    family.launch(problem, tensors, {**config, "PATH": "patch", "num_stages": 4})
     assert torch.equal(tensors["out"].long(), family.reference(problem, tensors))

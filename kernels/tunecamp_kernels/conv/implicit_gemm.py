@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import torch
+
 from tunecamp.family import Config
 from tunecamp_kernels.conv import gather, narrow, pack, patch, split
 from tunecamp_kernels.conv.layer import Layer, Run
@@ -39,7 +41,7 @@ def fit(layer: Layer, tiles: Tiles, device: Device) -> Fit:
     core = moves.packed
     if tiles.PATH == "gather":
         return Fit(_fit_gather(core, tiles), moves, core)
-    if tiles.PATH == "patch" and (fitted := _fit_patch(core, tiles, device)):
+    if tiles.PATH == "patch" and (fitted := fit_patch(core, tiles, device)):
         return Fit(fitted, moves, core)
     fitted = _fit_gather(core, tiles._replace(PATH="gather"))
     return Fit(_within_shared_memory(fitted, device), moves, core)
@@ -65,7 +67,10 @@ def _within_shared_memory(tiles: Tiles, device: Device) -> Tiles:
     return tiles._replace(num_stages=max(1, min(tiles.num_stages, most)))
 
 
-def _fit_patch(layer: Layer, tiles: Tiles, device: Device) -> Tiles | None:
+def fit_patch(
+    layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None
+) -> Tiles | None:
+    """None if the patch path cannot run the layer with such tiles."""
     block_n = shrunk(tiles.BLOCK_N, layer.K)
     block_k = shrunk(tiles.BLOCK_K, layer.C)
     area = tiles.BLOCK_M * block_n
@@ -80,7 +85,7 @@ def _fit_patch(layer: Layer, tiles: Tiles, device: Device) -> Tiles | None:
         num_warps=8 if area > 16384 or (area > 4096 and tiles.num_warps > 4) else 4,
     )
     for stages in range(max(2, tiles.num_stages), 1, -1):
-        if patch.schedule(layer, tiles._replace(num_stages=stages), device).resident:
+        if patch.schedule(layer, tiles._replace(num_stages=stages), device, integers).resident:
             return tiles._replace(num_stages=stages)
     return None
 

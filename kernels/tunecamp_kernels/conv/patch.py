@@ -10,6 +10,10 @@ filter's input traffic from L2. With stride 2, each parity of row and column is 
 in which a tap again reads a dense patch.
 
 Shared memory is one pool of 1 KiB pages: the input slots, the weight stages, the output tile.
+
+To the copy engine, a channels-last int8 layer is a 16-bit one with half the input channels. With
+`integers`, the output's dtype, a layer's C and a config's BLOCK_K count such pairs, sums are int32,
+and a channel's multiplier takes the place of its bias.
 """
 
 from __future__ import annotations
@@ -51,6 +55,7 @@ class Plan:
     swap: bool
     """Whether channels are the product's rows, so that pixels are its wide side."""
     split: bool
+    integer: bool
     x_planar: bool
     x_blocked: bool
     y_planar: bool
@@ -145,7 +150,15 @@ def _patch(layer: Layer, block_m: int, block_k: int) -> tuple[int, int, int]:
     return min(patches, key=cost)
 
 
-def schedule(layer: Layer, tiles: Tiles, device: Device) -> Schedule:
+def _y_bytes(tiles: Tiles, integers: torch.dtype | None) -> int:
+    if integers is not None:
+        return integers.itemsize
+    return 4 if tiles.SPLIT_K > 1 else 2
+
+
+def schedule(
+    layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None
+) -> Schedule:
     view = _flattened(layer)
     block_m, block_n, block_k = tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K
     rows, images, columns = _patch(view, block_m, block_k)
@@ -166,7 +179,7 @@ def schedule(layer: Layer, tiles: Tiles, device: Device) -> Schedule:
     x_pages, w_pages = cdiv(x_bytes, _PAGE), cdiv(w_bytes, _PAGE)
     ring = x_slots * x_pages + tiles.num_stages * w_pages
     scatter = _scatters(view)
-    y_pages = 0 if scatter else cdiv(block_m * block_n * (4 if tiles.SPLIT_K > 1 else 2), _PAGE)
+    y_pages = 0 if scatter else cdiv(block_m * block_n * _y_bytes(tiles, integers), _PAGE)
 
     # The loading warp occupies a group of four, which hands its spare registers to the others.
     # Even so, the assembler wants the accumulators to fit in the count that a program starts with.
@@ -192,8 +205,10 @@ def schedule(layer: Layer, tiles: Tiles, device: Device) -> Schedule:
         stages=tiles.num_stages,
         stride=1 if layer.subsamples else layer.sh,
         reuse=reuse,
-        swap=block_m > block_n >= 64 and not scatter,
+        # Transposed, int8 results would be stored a byte at a time.
+        swap=block_m > block_n >= 64 and not scatter and integers != torch.int8,
         split=tiles.SPLIT_K > 1,
+        integer=integers is not None,
         x_planar=x_planar,
         x_blocked=layer.x_layout == "nchwc",
         y_planar=layer.y_layout == "nchw",
@@ -278,7 +293,7 @@ def input_views(layer: Layer, plan: Plan) -> list[_View]:
     ]
 
 
-def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
+def plan(layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None) -> Run:
     """With SPLIT_K above 1, the output holds that many partial results, one after another."""
     from tunecamp_kernels.conv.patch_kernel import TensorDescriptor, patch_kernel, shared_layout
 
@@ -288,12 +303,13 @@ def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
         # Building a descriptor checks it, which costs the host more than the launch.
         @functools.lru_cache(maxsize=_KEPT_DESCRIPTORS)
         def describe(address: int, dtype: torch.dtype) -> object:
+            dtype = torch.float16 if integers and bits == 16 else dtype
             base = _Address(address + view.offset * dtype.itemsize, dtype)
             return TensorDescriptor(base, view.shape, view.strides, view.block, layout)
 
         return lambda tensor: describe(tensor.data_ptr(), tensor.dtype)
 
-    fixed, counts, total, resident, registers = schedule(layer, tiles, device)
+    fixed, counts, total, resident, registers = schedule(layer, tiles, device, integers)
     v = _flattened(layer)
     inputs = [describer(view) for view in input_views(v, fixed)]
     unused = (None,) * (4 - len(inputs))
@@ -307,7 +323,7 @@ def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
     block = [1, fixed.rows, fixed.images, fixed.columns, tiles.BLOCK_N]
     parts = v.groups * tiles.SPLIT_K
     y_view = _image_view(v.y_layout, parts, (v.N, v.K, v.P, v.Q), block, fixed.split)
-    output = (lambda y: y) if fixed.scatter else describer(y_view, 32 if fixed.split else 16)
+    output = (lambda y: y) if fixed.scatter else describer(y_view, 8 * _y_bytes(tiles, integers))
     c_blocks = cdiv(v.C, tiles.BLOCK_K)
     sizes = (
         *(total, *counts, c_blocks, cdiv(c_blocks, tiles.SPLIT_K)),

@@ -13,7 +13,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from tunecamp_kernels.tiling import activate, await_inputs
+from tunecamp_kernels.tiling import activate, await_inputs, requantise
 
 __all__ = ["TensorDescriptor", "patch_kernel", "shared_layout"]
 
@@ -28,7 +28,8 @@ _SIZES = (
 
 
 def shared_layout(block: list[int], bits: int) -> object:
-    return gl.NVMMASharedLayout.get_default_for(block, gl.float32 if bits == 32 else gl.float16)
+    dtype = {8: gl.int8, 16: gl.float16, 32: gl.float32}[bits]
+    return gl.NVMMASharedLayout.get_default_for(block, dtype)
 
 
 @gluon.jit
@@ -50,10 +51,12 @@ def _box(pool, page, desc):
 
 
 @gluon.jit
-def _matrix(pool, page, desc, ROWS: gl.constexpr, COLUMNS: gl.constexpr):
+def _matrix(
+    pages, DTYPE: gl.constexpr, SWIZZLE: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr
+):
     """The same memory as an operand of the tensor cores."""
-    layout: gl.constexpr = gl.NVMMASharedLayout(desc.layout.swizzle_byte_width, 16)
-    return pool.index(page)._reinterpret(desc.dtype, [ROWS, COLUMNS], layout)
+    layout: gl.constexpr = gl.NVMMASharedLayout(SWIZZLE, DTYPE.primitive_bitwidth)
+    return pages._reinterpret(DTYPE, [ROWS, COLUMNS], layout)
 
 
 @gluon.jit
@@ -148,27 +151,29 @@ def _multiply_tiles(
     HEIGHT: gl.constexpr = PLAN.block_n if PLAN.swap else BLOCK_M
     WIDTH: gl.constexpr = BLOCK_M if PLAN.swap else PLAN.block_n
     ACROSS: gl.constexpr = 2 if 16 * gl.num_warps() > HEIGHT else 1
+    DTYPE: gl.constexpr = gl.int8 if PLAN.integer else w_desc.dtype
+    DEPTH: gl.constexpr = 2 * PLAN.block_k if PLAN.integer else PLAN.block_k
     layout: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [gl.num_warps() // ACROSS, ACROSS], [16, WIDTH // ACROSS, 16]
+        [3, 0],
+        [gl.num_warps() // ACROSS, ACROSS],
+        [16, WIDTH // ACROSS, 32 if PLAN.integer else 16],
     )
-    X_LAYOUT: gl.constexpr = gl.NVMMASharedLayout(PLAN.x_swizzle, 16)
     AXIS: gl.constexpr = 1 if PLAN.swap else 0
     ACTIVATION: gl.constexpr = PLAN.activation
     step = 0
     for tile in range(gl.program_id(0), counts[0], gl.num_programs(0)):
         n, p, q, k, part, first, last = _locate(tile, counts, PLAN)
-        acc = gl.zeros([HEIGHT, WIDTH], gl.float32, layout)
+        acc = gl.zeros([HEIGHT, WIDTH], gl.int32 if PLAN.integer else gl.float32, layout)
         for done in range((last - first) * taps):
             stage = step % PLAN.stages
             page = step // PLAN.reuse % PLAN.x_slots * PLAN.x_pages
             slot = pool.index(page + step % PLAN.reuse * dh * PLAN.row_pages)
             if PLAN.x_planar:
-                x = slot._reinterpret(w_desc.dtype, [PLAN.block_k, BLOCK_M], X_LAYOUT)
-                x = x.permute((1, 0))
+                x = _matrix(slot, DTYPE, PLAN.x_swizzle, DEPTH, BLOCK_M).permute((1, 0))
             else:
-                x = slot._reinterpret(w_desc.dtype, [BLOCK_M, PLAN.block_k], X_LAYOUT)
-            w_page = PLAN.w_start + stage * PLAN.w_pages
-            w = _matrix(pool, w_page, w_desc, PLAN.block_n, PLAN.block_k)
+                x = _matrix(slot, DTYPE, PLAN.x_swizzle, BLOCK_M, DEPTH)
+            w_pages = pool.index(PLAN.w_start + stage * PLAN.w_pages)
+            w = _matrix(w_pages, DTYPE, w_desc.layout.swizzle_byte_width, PLAN.block_n, DEPTH)
             mbarrier.wait(fulls.index(stage), step // PLAN.stages & 1)
             if PLAN.swap:
                 product = warpgroup_mma(w, x.permute((1, 0)), acc, is_async=True)
@@ -188,8 +193,11 @@ def _multiply_tiles(
         if bias_ptr is not None:
             K = y_sizes[3]
             channel = k + gl.arange(0, PLAN.block_n, gl.SliceLayout(AXIS, layout))
-            bias = gl.load(bias_ptr + part * K + channel, mask=channel < K, other=0.0)
-            acc += gl.expand_dims(bias.to(gl.float32), AXIS)
+            bias = gl.load(bias_ptr + part * K + channel, mask=channel < K, other=0)
+            if PLAN.integer:
+                acc = requantise(acc, gl.expand_dims(bias, AXIS))
+            else:
+                acc += gl.expand_dims(bias.to(gl.float32), AXIS)
         acc = activate(acc, ACTIVATION)
         if PLAN.scatter:
             _scatter_out(acc, y, y_sizes, (n, p, q, k, part), PLAN)

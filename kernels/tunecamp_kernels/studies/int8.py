@@ -13,7 +13,7 @@ from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.device import Device, current_device
 from tunecamp_kernels.families.base import ConvFamily, Launch, empty, randomised
 from tunecamp_kernels.families.direct import Conv3x3Nhwc
-from tunecamp_kernels.studies import int8_kernel
+from tunecamp_kernels.studies import int8_kernel, int8_patch
 from tunecamp_kernels.tiling import cdiv
 
 _MOST_TERMS = (2**31 - 1) // 128**2
@@ -31,14 +31,15 @@ def _uniform(tensor: torch.Tensor, least: int, end: int) -> torch.Tensor:
     return tensor if tensor.is_meta else tensor.random_(least, end)
 
 
-def _grid(m: Sequence[int], n: Sequence[int], k: Sequence[int], warps: int) -> Grid:
+def _grid(path: str, m: Sequence[int], n: Sequence[int], k: Sequence[int], warps: int) -> Grid:
     return {
         "BLOCK_M": m,
         "BLOCK_N": n,
         "BLOCK_K": k,
-        "COPY_ELEMENTS": (16, 8),
+        "COPY_ELEMENTS": 16 if path == "patch" else (16, 8),
+        "PATH": path,
         "num_warps": warps,
-        "num_stages": (3, 4),
+        "num_stages": (4, 6, 8) if path == "patch" else (3, 4),
     }
 
 
@@ -51,9 +52,11 @@ class ConvInt8Int32(ConvFamily):
     tolerance = EXACT
     default = int8_kernel.PORTABLE
     space = (
-        _grid((64, 128), (64, 128), (64, 128), 4),
-        _grid((64,), (64,), (256,), 4),
-        _grid((128,), (128, 256), (128,), 8),
+        _grid("gather", (64, 128), (64, 128), (64, 128), 4),
+        _grid("gather", (64,), (64,), (256,), 4),
+        _grid("gather", (128,), (128, 256), (128,), 8),
+        _grid("patch", (64, 128), (64, 128), (128, 256), 4),
+        _grid("patch", (128, 256), (64, 128), (128,), 8),
     )
     shapes = tuple(
         ConvShape(32, C, side, side, C, 3, 3, ph=1, pw=1).shape
@@ -79,7 +82,9 @@ class ConvInt8Int32(ConvFamily):
         return {"x": _uniform(x, -128, 128), "w": _uniform(w, -128, 128), "out": out}
 
     def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
-        run = int8_kernel.plan(self.layer(problem), config, device)
+        layer = self.layer(problem)
+        by_patch = int8_patch.plan(layer, config, self.out_dtype, device)
+        run = by_patch or int8_kernel.plan(layer, config, device)
         return lambda t: run(t["x"], t["w"], t.get("multiplier"), t["out"])
 
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor:
@@ -96,7 +101,10 @@ class ConvInt8Int32(ConvFamily):
         fitted = int8_kernel.fit(layer, config)
         m, n, k = fitted["BLOCK_M"], fitted["BLOCK_N"], fitted["BLOCK_K"]
         stage_bytes = (m + n) * k * torch_dtype(problem.dtype).itemsize
-        if stage_bytes * fitted["num_stages"] > device.shared_bytes:
+        if config.get("PATH") == "patch":
+            if int8_patch.fit(layer, config, self.out_dtype, device) is None:
+                return "its path does not apply"
+        elif stage_bytes * fitted["num_stages"] > device.shared_bytes:
             return "the stages do not fit in shared memory"
         tiles = cdiv(layer.M, m) * cdiv(layer.K, n) * layer.groups
         if m * n > 64 * 64 and tiles < device.processors // 2:

@@ -32,6 +32,7 @@ from tunecamp_kernels.tiling import (
     grouped_tile,
     index,
     overlap_options,
+    requantise,
     shrunk,
 )
 
@@ -40,26 +41,14 @@ PORTABLE: Config = {
     "BLOCK_N": 64,
     "BLOCK_K": 64,
     "COPY_ELEMENTS": 16,
+    "PATH": "gather",
     "num_warps": 4,
     "num_stages": 2,
 }
 _COPY_ELEMENTS = (1, 2, 4, 8, 16)
+_PATHS = ("gather", "patch")
 _GROUP_SIZE_M = tl.constexpr(8)
 _SIZES = Layer._fields[: Layer._fields.index("groups") + 1]
-
-
-@triton.jit
-def _requantise(acc, multiplier):
-    """acc · multiplier / 2³², rounded half up and saturated to int8.
-
-    Given int64, the compiler would pass the sums through shared memory before narrowing them, at
-    four times the bytes. So this uses the upper word of an unsigned product: for m ≥ 0,
-    ⌊acc·2m / 2³²⌋ = ⌊(acc + 2³¹)·2m / 2³²⌋ − m, which has one bit to spare for the rounding.
-    """
-    raised = (acc ^ -(2**31)).to(tl.uint32, bitcast=True)
-    upper = tl.umulhi(raised, multiplier.to(tl.uint32, bitcast=True) << 1)
-    scaled = (upper.to(tl.int32, bitcast=True) + (1 - multiplier)) >> 1
-    return tl.minimum(tl.maximum(scaled, -128), 127)
 
 
 @triton.jit(do_not_specialize=_SIZES)
@@ -132,7 +121,7 @@ def _int8_kernel(
 
     channel = group * K + k
     if multiplier_ptr is not None:
-        acc = _requantise(acc, tl.load(multiplier_ptr + channel, mask=k < K, other=0)[None, :])
+        acc = requantise(acc, tl.load(multiplier_ptr + channel, mask=k < K, other=0)[None, :])
     tl.store(
         y_ptr + (m * (groups * K))[:, None] + channel[None, :],
         acc.to(y_ptr.dtype.element_ty),
@@ -150,6 +139,8 @@ def fit(layer: Layer, config: Config) -> dict[str, Any]:
     fitted: dict[str, Any] = {**PORTABLE, **config}
     if (copy := fitted["COPY_ELEMENTS"]) not in _COPY_ELEMENTS:
         raise Unsupported(f"COPY_ELEMENTS is {copy!r}, and must be one of {_COPY_ELEMENTS}")
+    if (path := fitted.pop("PATH")) not in _PATHS:
+        raise Unsupported(f"PATH is {path!r}, and must be one of {', '.join(_PATHS)}")
     depth = layer.C * layer.taps if folds(layer) else layer.C
     limits = (("BLOCK_M", layer.M, 16), ("BLOCK_N", layer.K, 16), ("BLOCK_K", depth, 32))
     for name, size, least in limits:

@@ -91,6 +91,6 @@ def test_what_cannot_be_exact_or_built_is_refused(device):
     with pytest.raises(ValueError, match="cannot overflow int32"):
         INT32.m(ConvShape(1, 2**17, 1, 1, 1, 1, 1).shape)
     problem, tensors = prepared(INT32, ConvShape(1, 4, 1, 1, 1, 1, 1), device)
-    for name, value in (("COPY_ELEMENTS", 12), ("BLOCK_K", 16)):
-        with pytest.raises(Unsupported, match=f"{name} is {value}"):
+    for name, value in (("COPY_ELEMENTS", 12), ("BLOCK_K", 16), ("PATH", "narrow")):
+        with pytest.raises(Unsupported, match=f"{name} is {value!r}"):
             INT32.launch(problem, tensors, {name: value})
