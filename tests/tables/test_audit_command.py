@@ -57,6 +57,17 @@ def test_a_flood_of_one_problem_is_cut_short(tmp_path):
     assert "and 30 more; --json lists all.\nAudit failed: 50 problems." in invoke().stdout
 
 
+def test_a_parameter_that_many_entries_add_is_noted_once(tmp_path):
+    donor = conv_set()
+    entries = donor.tables["conv_1x1"].entries
+    wider = [Decision("conv_1x1", e, "tuned", "", {**c, "PATH": "x"}) for e, c in entries.items()]
+    write(emit(donor, wider, arch="sm_90", device="GPU", about={}), tmp_path / "out")
+    lines = [line for line in invoke().stdout.splitlines() if "parameters" in line]
+    assert len(lines) == 1 and lines[0].endswith("each of 6 entries adds PATH.")
+    notes = json.loads(invoke("--json").stdout)["notes"]
+    assert sum(note["kind"] == "parameters" for note in notes) == 6
+
+
 def test_bad_input_is_left_for_the_command_line_to_print():
     with pytest.raises(InputError, match=r"nowhere\.json: cannot read the manifest"):
         invoke("--manifest", "nowhere.json")

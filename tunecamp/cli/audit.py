@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tunecamp.tables.audit import Audit, Finding
 
 _MOST_OF_A_KIND = 20
+_MOST_NAMED = 3
 
 
 def audit_donor(
@@ -144,7 +146,7 @@ def show_audit(checked: Audit | Support, said: Collection[str] = ()) -> None:
     console.print(table)
     console.print()
     for label, style, findings in (
-        ("note", "cyan", [note for note in audit.notes if note.message not in said]),
+        ("note", "cyan", _folded([note for note in audit.notes if note.message not in said])),
         ("problem", "red", audit.problems),
     ):
         for kind, line in _lines(findings):
@@ -158,6 +160,19 @@ def show_audit(checked: Audit | Support, said: Collection[str] = ()) -> None:
         console.print(Text(support), soft_wrap=True)
     style = "bold green" if audit.ok else "bold red"
     console.print(Text(_verdict(audit), style), soft_wrap=True)
+
+
+def _folded(notes: list[Finding]) -> list[Finding]:
+    """Kernels with more parameters than the donor's would otherwise get a note for each entry."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for note in notes:
+        if note.kind == "parameters":
+            change = note.message.partition(f" {note.entry} ")[2]
+            alike.setdefault((note.family, change), []).append(note)
+    for first, *rest in (each for each in alike.values() if len(each) > _MOST_NAMED):
+        message = first.message.replace(f" {first.entry} ", f" each of {1 + len(rest)} entries ", 1)
+        notes = [replace(n, message=message) if n is first else n for n in notes if n not in rest]
+    return notes
 
 
 def _lines(findings: list[Finding]) -> list[tuple[str, str]]:
