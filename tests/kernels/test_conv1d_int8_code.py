@@ -99,3 +99,9 @@ def test_where_the_patch_path_does_not_apply_it_becomes_gather(family, sizes, co
         for path in ("patch", "gather")
     )
     assert asked == gather
+
+
+def test_a_patch_config_that_becomes_gather_keeps_only_the_stages_that_fit():
+    config = {"BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 128, "PATH": "patch", "num_stages": 8}
+    metadata = launch(INT8, INT8.shapes[2].replace(C=264), config).kernel.metadata
+    assert (metadata.num_stages, metadata.shared <= TARGETS["sm_90"].shared_bytes) == (7, True)

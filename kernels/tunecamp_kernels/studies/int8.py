@@ -83,9 +83,22 @@ class ConvInt8Int32(ConvFamily):
 
     def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
         layer = self.layer(problem)
-        by_patch = int8_patch.plan(layer, config, self.out_dtype, device)
-        run = by_patch or int8_kernel.plan(layer, config, device)
+        run = int8_patch.plan(layer, config, self.out_dtype, device) or int8_kernel.plan(
+            layer, self._for_gather(problem, config, device), device
+        )
         return lambda t: run(t["x"], t["w"], t.get("multiplier"), t["out"])
+
+    def _most_stages(self, problem: Problem, config: Config, device: Device) -> int:
+        """That `gather` can hold in shared memory."""
+        fitted = int8_kernel.fit(self.layer(problem), config)
+        elements: int = (fitted["BLOCK_M"] + fitted["BLOCK_N"]) * fitted["BLOCK_K"]
+        return device.shared_bytes // (elements * torch_dtype(problem.dtype).itemsize)
+
+    def _for_gather(self, problem: Problem, config: Config, device: Device) -> Config:
+        if config.get("PATH") != "patch" or not isinstance(wanted := config.get("num_stages"), int):
+            return config
+        stages = min(wanted, self._most_stages(problem, config, device))
+        return {**config, "num_stages": max(1, stages)}
 
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor:
         return exact_sums(tensors["x"], tensors["w"], self.conv(problem.shape))
@@ -99,12 +112,11 @@ class ConvInt8Int32(ConvFamily):
     def skip(self, problem: Problem, config: Config) -> str | None:
         layer, device = self.layer(problem), current_device()
         fitted = int8_kernel.fit(layer, config)
-        m, n, k = fitted["BLOCK_M"], fitted["BLOCK_N"], fitted["BLOCK_K"]
-        stage_bytes = (m + n) * k * torch_dtype(problem.dtype).itemsize
+        m, n = fitted["BLOCK_M"], fitted["BLOCK_N"]
         if config.get("PATH") == "patch":
             if int8_patch.fit(layer, config, self.out_dtype, device) is None:
                 return "its path does not apply"
-        elif stage_bytes * fitted["num_stages"] > device.shared_bytes:
+        elif fitted["num_stages"] > self._most_stages(problem, config, device):
             return "the stages do not fit in shared memory"
         tiles = cdiv(layer.M, m) * cdiv(layer.K, n) * layer.groups
         if m * n > 64 * 64 and tiles < device.processors // 2:
