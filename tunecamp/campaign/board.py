@@ -62,6 +62,11 @@ class Target:
     """For each config that worked: its gain or, with no donor to pair it with, 1 / its time."""
     failures: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def best(self) -> float:
+        """The highest score, or 0 if nothing has worked."""
+        return max(self.scores.values(), default=0.0)
+
 
 def score(rows: Sequence[Row], *, paired: bool) -> float | None:
     """None unless every row is good."""
@@ -135,7 +140,7 @@ class Board:
                 whole = len(rows) == len(target.spots)
                 if whole and (value := score(rows, paired=not target.donor_failure)):
                     target.scores[identity] = value
-            best = max(target.scores.values(), default=0.0)
+            best = target.best
             for identity, rows in by_config.items():
                 spills = max(row.spills or 0 for row in rows)
                 if spills > _MANY_SPILLS and target.scores.get(identity, best) < best / 2:

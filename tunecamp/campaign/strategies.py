@@ -57,14 +57,14 @@ def race(board: Board, search: Search) -> Move[Contestants]:
     yield from board.attempt(dict.fromkeys(board.open, _cover(board, coarse, search.finalists)))
     climbing = set(board.open)
     for _ in range(search.refine_steps):
-        before = {target: _best(target) for target in board.open}
+        before = {target: target.best for target in board.open}
         yield from board.attempt(
             {
                 t: _borrowed(board, t) + _neighbours(board, t, search.neighbours * (t in climbing))
                 for t in board.open
             }
         )
-        climbing = {t for t in board.open if not suggested[t] or _best(t) > _STEP * before[t]}
+        climbing = {t for t in board.open if not suggested[t] or t.best > _STEP * before[t]}
     # An entry may not be left with nothing that works while its space has more to try.
     while needy := [t for t in board.open if not board.ranked(t) and _worth_more(board, t)]:
         yield from board.attempt({t: _sample(board, t, search.sample) for t in needy})
@@ -81,10 +81,10 @@ def anytime(board: Board, search: Search, budget: Budget) -> Move[Contestants]:
     while due and not budget.over:
         turn = min(due.values())
         wishes = {t: _next_few(board, t) for t, when in due.items() if when == turn}
-        before = {target: _best(target) for target in wishes}
+        before = {target: target.best for target in wishes}
         yield from board.attempt(wishes)
         for target, configs in wishes.items():
-            improved = _best(target) > _REAL_GAIN * before[target]
+            improved = target.best > _REAL_GAIN * before[target]
             waits[target] = 1 if improved else 2 * waits[target]
             due[target] = turn + waits[target]
             if not configs:
@@ -108,14 +108,10 @@ STRATEGIES: dict[str, Callable[[Board, Search], Move[Contestants]]] = {
 }
 
 
-def _best(target: Target) -> float:
-    return max(target.scores.values(), default=0.0)
-
-
 def _near_the_top(target: Target, configs: Sequence[Config]) -> bool:
     scores = [target.scores.get(config_id(config), 0.0) for config in configs]
     donors = 0.0 if target.donor_failure else 1.0
-    return _REAL_GAIN * max(scores, default=0.0) > max(_best(target), donors)
+    return _REAL_GAIN * max(scores, default=0.0) > max(target.best, donors)
 
 
 def _worth_more(board: Board, target: Target) -> bool:

@@ -13,7 +13,7 @@ from tunecamp.bench.meter import Meter
 from tunecamp.compare.ledger import Ledger
 from tunecamp.compare.plan import Trial
 from tunecamp.compare.standing import is_close_call
-from tunecamp.compare.tally import Tally, noise_by_band
+from tunecamp.compare.tally import Tally, observe
 from tunecamp.judge.noise import BANDS
 from tunecamp.progress import Progress
 from tunecamp.settings import Rule
@@ -62,9 +62,11 @@ class Contest:
 
     def _settle_close_calls(self, tallies: Sequence[Tally], renew: Callable[[], None]) -> None:
         """A shape can be much noisier than its latency band, and few repeats can agree by luck."""
-        usable = [tally for tally in tallies if not tally.baseline_failure]
-        noise, repeats = noise_by_band(usable), self.rule.repeats
-        close = [t for t in usable if is_close_call(t.observed(noise.get(t.band or "")), self.band)]
+        usable, shapes, _ = observe(tallies)
+        close = [
+            t for t, each in zip(usable, shapes, strict=True) if is_close_call(each, self.band)
+        ]
+        repeats = self.rule.repeats
         for repeat in range(repeats, 2 * repeats) if close else ():
             renew()
             self.progress.begin(f"Close calls, repeat {repeat + 1} of {2 * repeats}", len(close))

@@ -21,7 +21,7 @@ from tunecamp.compare.plan import Plan, plan, read_lists
 from tunecamp.compare.predicate import Predicate
 from tunecamp.compare.side import Side
 from tunecamp.compare.study import ROLES, Study
-from tunecamp.compare.tally import Tally, noise_by_band
+from tunecamp.compare.tally import Tally, observe
 from tunecamp.compare.tuning import tune
 from tunecamp.compare.venue import Venue
 from tunecamp.errors import CheckError, InputError
@@ -181,7 +181,7 @@ class _Arena:
 def _comparison(
     arms: Mapping[str, Mapping[str, Any]], tallies: Sequence[Tally], skipped: list[str]
 ) -> Comparison:
-    usable = [tally for tally in tallies if not tally.baseline_failure]
+    usable, shapes, noise = observe(tallies)
     broken = [
         f"{tally.trial.name}: the baseline failed: {tally.baseline_failure}"
         for tally in tallies
@@ -189,8 +189,6 @@ def _comparison(
     ]
     if not usable:
         raise CheckError(f"Nothing could be compared. On {broken[0]}.", "Correct the baseline.")
-    noise = noise_by_band(usable)
-    shapes = [tally.observed(noise.get(tally.band or "")) for tally in usable]
     notes = []
     if lost := [tally for tally in usable if tally.failure("reference")]:
         first = f"{lost[0].trial.name}: {lost[0].failure('reference')}"

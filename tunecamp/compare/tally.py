@@ -75,5 +75,12 @@ def noise_by_band(tallies: Sequence[Tally]) -> dict[str, Noise]:
     return {band: noise for band in BANDS if (noise := Noise.of(ratios[band]))}
 
 
+def observe(tallies: Sequence[Tally]) -> tuple[list[Tally], list[Observed], dict[str, Noise]]:
+    """The tallies whose baseline works, what is known of each, and the noise of their bands."""
+    usable = [tally for tally in tallies if not tally.baseline_failure]
+    noise = noise_by_band(usable)
+    return usable, [tally.observed(noise.get(tally.band or "")) for tally in usable], noise
+
+
 def _told(row: Row) -> str:
     return f"{row.status} ({row.reason})"
