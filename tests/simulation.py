@@ -45,6 +45,8 @@ class Card:
     spills: Callable = lambda config: 0
     torch_us: Callable = lambda case: 75
     grid_limit: Callable = lambda config, case: False
+    compile_s: Callable = lambda config: 0
+    mode: str = "graph"
     name: str = "Simulated A"
     serial: str = "one"
     kernels: str = "source-1"
@@ -54,6 +56,8 @@ class Card:
     now: float = 0.0
     jobs: list = field(default_factory=list)
     """Each job of the family's own that ran, with its stack and the number of its process."""
+    batches: list = field(default_factory=list)
+    """Each request to compile: its stack, and how many jobs had run by then."""
     processes: int = 0
     stop_after: float = math.inf
 
@@ -76,7 +80,7 @@ class SimulatedRig:
             "3.12.0", "2.0", triton, "triton", "Linux", card.name, "sim_1", card.kernels,
             backend="cuda", card=card.serial, memory_bytes=2**34,
         )  # fmt: skip
-        self.instrument = Instrument("graph", card.cache, 1.0, {"fp16": 1e14}, 1e12)
+        self.instrument = Instrument(card.mode, card.cache, 1.0, {"fp16": 1e14}, 1e12)
 
     def ask(self, question, **arguments):
         return getattr(self, f"_{question}")(**arguments)
@@ -114,7 +118,16 @@ class SimulatedRig:
         return self.card.suggest(problem["shape"])
 
     def compiled(self, jobs):
-        return iter(jobs)
+        self.card.batches.append((self.name, len(self.card.jobs)))
+        return self._in_time(jobs)
+
+    def _in_time(self, jobs):
+        for job in jobs:
+            compile_s = self.card.compile_s(job.config)
+            waited_s = min(compile_s, job.wait_s or math.inf)
+            self.card.now += waited_s
+            if waited_s == compile_s:
+                yield job
 
     def vet(self, job):
         if job.config != TORCH and self.card.grid_limit(job.config, job.case):

@@ -1,6 +1,8 @@
 """Real worker processes that die, hang, lie and leak."""
 
 import sys
+import threading
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -53,6 +55,24 @@ def measure(rig, configs, donor=GOOD):
     ]
     rows = OneOff("main", rig, 0, Progress()).measure(jobs, "")
     return [rows[job.key] for job in jobs]
+
+
+def test_a_job_is_dropped_only_if_it_may_be_and_the_device_has_stood_idle_for_it(rig, monkeypatch):
+    class Pool:
+        unavailable = None
+
+        def submit(self, family, problem, config, compile):
+            compiled = Future()
+            if config["S"] is not None:
+                threading.Timer(config["S"], compiled.set_result, [None]).start()
+            return compiled
+
+    monkeypatch.setattr(rig, "_pool", Pool())
+    first, never, patient = (
+        Job("coarse", "double", CASE, {"S": seconds}, wait_s=wait_s)
+        for seconds, wait_s in ((0.5, 0.01), (None, 0.01), (1.2, None))
+    )
+    assert list(rig.compiled([never, patient, first])) == [first, patient]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from simulation import Card, SimulatedRig, Simulation
+from simulation import Card, SimulatedRig, Simulation, tiles
 from tunecamp.campaign.budget import parse_duration
 from tunecamp.campaign.replay import replay
 from tunecamp.campaign.space import Space, overridden
@@ -161,6 +161,29 @@ def test_a_budget_too_small_for_anything_still_ends_with_a_result_and_says_so(tm
     assert simulation.results().next_stage == "emit-tables"
     assert any(verdict.status == "tuned" for verdict in simulation.results().verdicts)
     assert "over the budget" in simulation.notes.said
+
+
+def test_a_budget_does_not_wait_for_a_slow_compile_nor_ask_for_it_again(tmp_path):
+    card = Card(tiles(100, 50, 80), compile_s=lambda config: 600 * (config == {"TILE": 1}))
+    simulation = Simulation(tmp_path, card).sweep(60)
+    assert card.now < 15  # Five seconds for each of the two shapes.
+    assert simulation.confirm().outcome() == dict.fromkeys(["M=100", "M=1000"], (2, "confirmed"))
+    # No failure was recorded, so a sweep with time to spare finds it.
+    assert simulation.sweep().confirm().outcome()["M=100"] == (1, "confirmed")
+
+
+def test_an_entry_that_ran_out_of_time_says_so_but_one_whose_donor_fails_waits(tmp_path):
+    def swept(name, donor_us):
+        card = Card(
+            tiles(donor_us, 50), {"TILE": [0, 1]}, compile_s=lambda config: 600 * config["TILE"]
+        )
+        table = {"shapes": {"M=100": {"TILE": 0}}}
+        state = Simulation(tmp_path / name, card, table).sweep(60).records.state
+        return card.now, state.pick(state.entries[0])
+
+    spent_s, pick = swept("works", 100)
+    assert spent_s < 66 and pick.remark == "every candidate failed (1 out of time)"
+    assert swept("fails", "wrong_result")[1].candidates == [{"TILE": 1}]
 
 
 def test_a_small_budget_after_a_whole_sweep_keeps_its_picks(tmp_path):

@@ -60,10 +60,13 @@ class FleetMeter:
         """As `Meter.measure`. What a lost device leaves undone is dealt out again."""
         waiting = {job.key: job for job in jobs}
         while waiting:
+            members = len(self._rig.members)
             for row in self._round(list(waiting.values())):
                 if row.status != "disturbed":
                     del waiting[row.key]
                 yield row
+            if len(self._rig.members) == members:
+                waiting = {key: job for key, job in waiting.items() if job.wait_s is None}
 
     def _round(self, jobs: Sequence[Job]) -> Iterator[Row]:
         shares = Shares(jobs, [member.card for member in self._rig.members])

@@ -28,6 +28,9 @@ class Job:
     band: str | None = None
     card: str | None = None
     """Among several devices, the one that must run the job, unless it is lost."""
+    wait_s: float | None = None
+    """How long the device may stand idle for this job's compile, once others of its batch are
+    done. After that the job is dropped, and gets no row."""
 
     @cached_property
     def key(self) -> Key:
@@ -102,7 +105,8 @@ class Rig(Protocol):
     def compiled(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Starts compiling for all the jobs, and yields each once that is over, well or not.
 
-        A local rig starts at once, whether or not the result is ever read.
+        A local rig starts at once, whether or not the result is ever read. Only a job that passes
+        its `wait_s` is left out.
         """
 
     def vet(self, job: Job) -> Outcome | None:

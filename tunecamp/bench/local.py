@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import concurrent.futures
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -175,12 +177,15 @@ class LocalRig:
         }
 
     def _as_compiled(self, pending: list[tuple[Job, list[Compiled]]]) -> Iterator[Job]:
+        idle_since = math.inf
         while pending:
             waiting = []
+            idle_s = time.monotonic() - idle_since
             for job, compiles in pending:
                 if all(compile.done() for compile in compiles):
                     yield job
-                else:
+                    idle_since = time.monotonic()
+                elif job.wait_s is None or idle_s <= job.wait_s:
                     waiting.append((job, compiles))
             if pending := waiting:
                 # Jobs are taken in batches, because those of one problem share its reference.

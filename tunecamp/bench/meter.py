@@ -42,7 +42,8 @@ class Meter:
         self._warned_of_host = False
 
     def measure(self, jobs: Sequence[Job]) -> Iterator[Row]:
-        """One row for each job, after a `disturbed` row for each attempt that did not count."""
+        """One row for each job that the rig does not drop, after a `disturbed` row for each attempt
+        that did not count."""
         ready = self.rig.compiled(jobs)
         if self.rig.instrument.mode == "eager":
             ready = iter(list(ready))  # Compilers would compete with the launches being timed.

@@ -165,7 +165,8 @@ class Board:
         results: dict[Target, dict[str, list[Row]]] = {target: {} for target in configs}
         for target, job in jobs:
             if (row := answers.get(job.key)) is None:
-                continue  # Time ran out, or a replay has no such row.
+                target.failures["out of time"] += 1  # Or a replay has no such row.
+                continue
             results[target].setdefault(row.config, []).append(row)
             self._learn(row)
             if row.status != "ok":

@@ -7,6 +7,7 @@ import json
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tunecamp.bench.guard import Clock
 from tunecamp.bench.interface import Job
@@ -21,6 +22,8 @@ _FINALS_SHARE = 0.3
 _FINAL_OVER_TRIAL = 1.5
 """A final has more rounds than a trial of the search, but little is left to compile by then."""
 _FIRST_BATCH = 32
+_WAIT_SHARE = 0.05
+_LEAST_WAIT_S = 5.0
 _PAUSE_S = 30.0
 """Rows further apart than this belong to different runs."""
 
@@ -79,12 +82,12 @@ class Budget:
         )
 
     def ration(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
-        """Batches to measure in turn. Only trials of the search are ever left out.
+        """Batches to measure in turn. Only trials of the search are ever left out of them.
 
         A batch takes half of the time that is left, since a compile in the queue cannot be
         recalled. The cases come in random order, so that a cut favours no family.
         """
-        yield [job for job in jobs if job.stage != "coarse"]
+        yield [self._impatient(job) for job in jobs if job.stage != "coarse"]
         by_case: dict[str, list[Job]] = {}
         for job in jobs:
             if job.stage == "coarse" and job.key not in self._known:
@@ -97,9 +100,18 @@ class Budget:
             self.over = left_s <= 0 or count < 1
             if not self.over:
                 batch, waiting, began = waiting[:count], waiting[count:], self._clock.now()
-                yield batch
+                yield list(map(self._impatient, batch))
                 self._trials += len(batch)
                 self._trials_s += self._clock.now() - began
+
+    def _impatient(self, job: Job) -> Job:
+        """One compile can take a minute. Only an entry that has no working donor must wait."""
+        if job.donor is None:
+            return job
+        wait_s = max(_LEAST_WAIT_S, _WAIT_SHARE * self._seconds)
+        if job.stage == "final":
+            wait_s = max(wait_s, self._deadline - self._clock.now())
+        return replace(job, wait_s=wait_s)
 
     @property
     def _trial_s(self) -> float:

@@ -84,6 +84,8 @@ def anytime(board: Board, search: Search, budget: Budget) -> Move[Contestants]:
         before = {target: target.best for target in wishes}
         yield from board.attempt(wishes)
         for target, configs in wishes.items():
+            if not budget.over:  # What has no row took too long to compile.
+                target.tried |= {config_id(config): config for config in configs}
             improved = target.best > _REAL_GAIN * before[target]
             waits[target] = 1 if improved else 2 * waits[target]
             due[target] = turn + waits[target]
