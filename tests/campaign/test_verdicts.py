@@ -83,6 +83,15 @@ def test_a_gain_must_hold_on_the_other_stack(tmp_path, other, reason):
     assert Simulation(tmp_path, card, ONE_PIN, OTHER).run().outcome()["M=100"][1] == reason
 
 
+@pytest.mark.parametrize(("mode", "early"), [("graph", True), ("eager", False)])
+def test_the_other_stack_compiles_beside_the_first_unless_the_host_is_timed(tmp_path, mode, early):
+    card = Card(mode=mode)
+    Simulation(tmp_path, card, ONE_PIN, OTHER).run()
+    claims = [n for n, (_, _, job) in enumerate(card.jobs) if job.stage == "confirm"]
+    began = next(count for stack, count in card.batches if stack == "other")
+    assert (began <= claims[0]) == early
+
+
 def test_a_gain_that_differs_between_stacks_is_shown_with_registers(tmp_path):
     card = Card(by_stack((100, 50, 200), (100, 90, 200)))
     summary = summarise(Simulation(tmp_path, card, ONE_PIN, OTHER).run().results())

@@ -84,7 +84,7 @@ class Repeats:
 
     def _confirm_on(self, stack: str) -> None:
         rig, repeats = self._rigs[stack], self._repeats
-        # Compiling ends before timing starts, so that no claim is measured on a loaded host.
+        # A stack's own compiling ends first, or the jobs would lose their random order.
         jobs = self._comparisons(stack, 0)
         if rig.identity.backend != "cpu" and jobs:
             self._bench.progress.begin(f"Compile for '{stack}'", len(jobs))
@@ -93,6 +93,7 @@ class Repeats:
         if self._state.stacks[stack].rounds is None:
             self._state.stacks[stack].rounds = self._choose_rounds(stack)
             self._bench.records.save()
+        self._compile_ahead(stack)
         for repeat in range(repeats):
             if jobs := self._missing(stack, repeat):
                 share = math.ceil(self._rule.controls * (repeat + 1) / repeats)
@@ -100,6 +101,16 @@ class Repeats:
                 self._measure(
                     stack, jobs, f"Confirm on '{stack}', repeat {repeat + 1} of {repeats}"
                 )
+
+    def _compile_ahead(self, timing: str) -> None:
+        """The other stacks compile while this one times, if the host has no part in its spans.
+
+        Whatever the load adds to the noise, the controls among the comparisons meet it too.
+        """
+        if self._state.stacks[timing].instrument.mode != "eager":
+            for stack, rig in self._rigs.items():
+                if stack != timing and self._unfinished(stack):
+                    rig.compiled(self._comparisons(stack, 0))
 
     def _top_up(self, stack: str) -> None:
         """Some controls fail, and an interruption can come between the last repeat's."""
