@@ -102,6 +102,31 @@ def test_an_exact_family_fails_on_one_unwritten_element(dtype):
     assert verdict(Copy(dtype), {"skip": 1}, M=1000) == "1 of 1000 of 'out' differ"
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda out: torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last),
+        lambda out: torch.randn(4, 6)[:, :3],
+        lambda out: torch.randn(9)[1:],
+        lambda out: torch.randn(4).as_strided((2, 2), (1, 1)),
+        lambda out: out.view(2, 4),
+    ],
+    ids=["dense", "padded", "offset", "overlapping", "alias"],
+)
+def test_a_copy_is_private_and_keeps_strides_offsets_and_aliasing(view):
+    def placing(tensors):
+        x, out = tensors["x"], tensors["out"]
+        return x.stride(), x.storage_offset(), x.data_ptr() == out.data_ptr()
+
+    family, out = Copy(torch.float), torch.empty(8)
+    pristine = {"x": view(out), "out": out}
+    family.inputs = lambda problem, device: pristine
+    family.reference = lambda problem, tensors: torch.ones(8)
+    tensors = Expectation(family, Problem(Shape(M=8), "fp32"), CPU, 0).tensors()
+    assert placing(tensors) == placing(pristine)
+    assert tensors["x"].data_ptr() != pristine["x"].data_ptr()
+
+
 class Increment(Family):
     name = "increment"
     space = ()

@@ -83,6 +83,17 @@ def test_rivals_take_turns_to_go_first():
     assert device.calls[1::2] == [5000, 6000, 6000, 5000] * 2
 
 
+@pytest.mark.parametrize(
+    ("call_us", "size", "calls"), [(2000, 200 * MB, 1), (2000, 20 * MB, 2), (400, 200 * MB, 4)]
+)
+def test_only_a_long_call_that_overflows_the_cache_goes_without_warming_up(call_us, size, calls):
+    device = Device()
+    [sampler] = device.samplers("warm", device.subject(call_us, call_us, size))
+    device.calls.clear()
+    sampler.sample_us()
+    assert len(device.calls) == calls
+
+
 @pytest.mark.parametrize("size", [16 * MB, MB // 16])
 @pytest.mark.parametrize(("cache", "gain"), [("warm", 20 / 10), ("cold", 25 / 40)])
 def test_the_cache_policy_decides_the_winner_and_evicting_is_not_timed(size, cache, gain):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
@@ -26,6 +26,7 @@ class Expectation:
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)
         self._pristine = dict(family.inputs(problem, device))
+        self._clones_exactly = _clones_exactly(list(self._pristine.values()))
         names = [name for name in (*family.outputs, *family.updated) if name in self._pristine]
         if not names:
             raise PluginError(
@@ -52,6 +53,8 @@ class Expectation:
 
     def tensors(self) -> Tensors:
         """A private copy, with poisoned outputs, that keeps strides, offsets and aliasing."""
+        if self._clones_exactly:  # At a quarter of the host's time.
+            return {name: tensor.clone() for name, tensor in self._pristine.items()}
         return copy.deepcopy(self._pristine)
 
     def verify(self, tensors: Tensors) -> tuple[float, float]:
@@ -107,6 +110,17 @@ class Expectation:
                 "wrong_result", f"a row of '{name}' is off by {row:.3g}, over {bounds.row}"
             )
         return rel_l2, row
+
+
+def _clones_exactly(values: Sequence[object]) -> bool:
+    """Whether each is a bare tensor that has a storage to itself, and fills it."""
+    tensors = [value for value in values if type(value) is torch.Tensor]
+    return len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(values) and all(
+        tensor.nbytes == tensor.untyped_storage().nbytes()
+        and torch.empty_like(tensor, device="meta").stride() == tensor.stride()
+        and not (tensor.requires_grad or vars(tensor))
+        for tensor in tensors
+    )
 
 
 def errors(result: torch.Tensor, reference: torch.Tensor, row_dim: int) -> tuple[float, float]:

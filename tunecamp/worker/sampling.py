@@ -17,6 +17,7 @@ _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
 _MAX_REPS = 1000
 _PROBE_REPS = 8
+_LONG_US = 500.0
 _INTERPRETED_US = 10_000
 
 
@@ -47,6 +48,10 @@ def _net_us(span_us: float, timer_us: float) -> float:
     return max(span_us - timer_us, span_us / 4)
 
 
+def _reps(target_us: float, call_us: float) -> int:
+    return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
+
+
 class Stopwatch:
     def __init__(
         self,
@@ -75,22 +80,25 @@ class Stopwatch:
         sampler = self._build(subject, buffers, 1)
         if self._device.type == "cpu" and first_us > _INTERPRETED_US:
             return sampler  # The interpreter is too slow to spend a call on calibration.
-        reps = self._reps_for(target_us, sampler)
-        if reps > 2 * _PROBE_REPS and not brief:
-            reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS))
-        if reps > 1:
-            sampler = self._build(subject, buffers, reps)
+        call_us = self._call_us(target_us, sampler)
+        if _reps(target_us, call_us) > 2 * _PROBE_REPS and not brief:
+            call_us = self._call_us(target_us, self._build(subject, buffers, _PROBE_REPS))
+        # Warming up would double such a call's cost, and could keep little of it in the cache.
+        streams = call_us > _LONG_US and subject.size_bytes > 2 * self._l2_bytes > 0 and not brief
+        if (reps := _reps(target_us, call_us)) > 1 or streams:
+            sampler = self._build(subject, buffers, reps, warm_up=not streams)
             sampler.sample_us()  # A graph's first replay includes its upload.
         return replace(sampler, timer_us=self._resolution_us) if brief else sampler
 
-    def _reps_for(self, target_us: float, probe: Sampler) -> int:
+    def _call_us(self, target_us: float, probe: Sampler) -> float:
         span_us = probe.span.measure_us()
         if span_us < 2 * target_us:
             span_us = min(span_us, probe.span.measure_us())
-        call_us = _net_us(span_us, self._resolution_us) / probe.reps
-        return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
+        return _net_us(span_us, self._resolution_us) / probe.reps
 
-    def _build(self, subject: Subject, buffers: list[Tensors], reps: int) -> Sampler:
+    def _build(
+        self, subject: Subject, buffers: list[Tensors], reps: int, *, warm_up: bool = True
+    ) -> Sampler:
         if self._cold:
             # A set is used again only after the others have pushed it out of the cache.
             sets = min(reps, math.ceil(2 * self._l2_bytes / max(subject.size_bytes, 1)) + 1)
@@ -99,8 +107,8 @@ class Stopwatch:
         evictor = self._evictor if self._cold else None
 
         def before() -> None:
-            # The rival has just run, so bring this call's code and data back first.
-            subject.launch(rotation[0])
+            if warm_up:  # The rival has just run, so bring this call's code and data back first.
+                subject.launch(rotation[0])
             if evictor is not None:
                 evictor.max()  # Reading leaves clean lines; writing would leave write-backs to pay.
 

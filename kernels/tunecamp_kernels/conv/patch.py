@@ -332,7 +332,8 @@ def plan(layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | Non
     )
     programs = min(total, device.processors * resident)
     options = {"num_warps": tiles.num_warps, "maxnreg": registers, "launch_pdl": True}
-    kernel = Launcher(patch_kernel, programs, *sizes, fixed, **options)
+    # Triton builds its overflow checks even where it then drops them, which slows the compile.
+    kernel = Launcher(patch_kernel, programs, *sizes, fixed, sanitize_overflow=False, **options)
 
     def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
         x_descs = [describe(x) for describe in inputs]
