@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
@@ -43,6 +44,15 @@ def checked_block(name: str, block: object, least: int = 16) -> int:
     if not isinstance(block, int) or block < least or block != power_of_two(block):
         raise Unsupported(f"{name} is {block!r}, and must be a power of two from {least} up")
     return block
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise Unsupported(f"{name} is {value!r}, and must be one of {', '.join(map(str, choices))}")
+
+
+def fitting_stages(wanted: int, stage_bytes: int, device: Device) -> int:
+    return max(1, min(wanted, device.shared_bytes // stage_bytes))
 
 
 def alignment(*sizes: int) -> int:

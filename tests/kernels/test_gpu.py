@@ -42,8 +42,12 @@ def assert_near(result, right):
         (ConvShape(7, 136, 60, 44, 88, 1, 1), (128, 64, 128), 1),
         (ConvShape(2, 64, 23, 22, 64, 1, 1, 2, 3), (64, 64, 64), 1),
         (ConvShape(3, 136, 13, 11, 35, 3, 3, ph=1, pw=1), (64, 32, 128), 1),
+        (ConvShape(2, 264, 24, 24, 4600, 3, 3, ph=1, pw=1), (128, 256, 64), 1),
     ],
-    ids=["persistent", "split", "dilated", "strided", "grouped", "pointwise", "subsampled", "odd"],
+    ids=[
+        *("persistent", "split", "dilated", "strided", "grouped", "pointwise", "subsampled"),
+        *("odd", "banded"),
+    ],
 )
 def test_the_patch_path_is_right_at_every_edge(shape, blocks, splits, layout):
     device = current_device()

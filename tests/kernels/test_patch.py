@@ -55,6 +55,15 @@ def test_a_batch_of_small_images_is_tiled_across_images():
     assert schedule.plan.reuse == 3
 
 
+@pytest.mark.parametrize(
+    ("C", "K", "band"), [(4096, 8192, 8), (4096, 4600, 6), (4096, 4864, 19), (512, 8192, 32)]
+)
+def test_weights_that_overflow_the_cache_are_taken_in_equal_bands(C, K, band):
+    schedule = scheduled(Layer.of(ConvShape(1, C, 64, 64, K, 1, 1), "nhwc"), Tiles(128, 256, 64))
+    assert schedule.counts[0] == band
+    assert schedule.plan.banded == (band * 256 < K)
+
+
 @pytest.mark.parametrize(("H", "W"), [(7, 6), (4, 9)])
 def test_with_stride_two_each_view_holds_one_parity(H, W):
     layer = Layer.of(ConvShape(2, 16, H, W, 16, 3, 3, 2, 2, groups=2), "nhwc")

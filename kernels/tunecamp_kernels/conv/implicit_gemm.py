@@ -11,7 +11,7 @@ from tunecamp_kernels.conv import gather, narrow, pack, patch, split
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
-from tunecamp_kernels.tiling import cdiv, shrunk
+from tunecamp_kernels.tiling import cdiv, fitting_stages, shrunk
 
 _MOST_PARTIALS = 1 << 24
 
@@ -44,7 +44,8 @@ def fit(layer: Layer, tiles: Tiles, device: Device) -> Fit:
     if tiles.PATH == "patch" and (fitted := fit_patch(core, tiles, device)):
         return Fit(fitted, moves, core)
     fitted = _fit_gather(core, tiles._replace(PATH="gather"))
-    return Fit(_within_shared_memory(fitted, device), moves, core)
+    stages = fitting_stages(fitted.num_stages, gather.stage_bytes(fitted), device)
+    return Fit(fitted._replace(num_stages=stages), moves, core)
 
 
 def _splits(layer: Layer, wanted: int, steps: int) -> int:
@@ -60,11 +61,6 @@ def _fit_gather(layer: Layer, tiles: Tiles) -> Tiles:
         BLOCK_K=block_k,
         SPLIT_K=_splits(layer, tiles.SPLIT_K, gather.steps(layer, block_k)),
     )
-
-
-def _within_shared_memory(tiles: Tiles, device: Device) -> Tiles:
-    most = device.shared_bytes // gather.stage_bytes(tiles)
-    return tiles._replace(num_stages=max(1, min(tiles.num_stages, most)))
 
 
 def fit_patch(

@@ -35,6 +35,8 @@ from tunecamp_kernels.tiling import cdiv, overlap_options, power_of_two, runs_gl
 _PAGE = 1024
 _BLOCK_RESERVE = 1024
 """Shared memory that the runtime keeps for each resident program."""
+_CACHED_BYTES = 2**24
+_BAND_CHANNELS = 2048
 _KEPT_DESCRIPTORS = 32
 """For each operand of a plan. torch's allocator keeps handing out the same few addresses."""
 
@@ -55,6 +57,8 @@ class Plan:
     swap: bool
     """Whether channels are the product's rows, so that pixels are its wide side."""
     split: bool
+    banded: bool
+    """Whether all pixels are done for one band of output channels before the next."""
     integer: bool
     x_planar: bool
     x_blocked: bool
@@ -77,7 +81,7 @@ class Plan:
 class Schedule(NamedTuple):
     plan: Plan
     counts: tuple[int, int, int, int]
-    """Tiles along output channels, columns, rows and images."""
+    """Tiles along a band of output channels, columns, rows and images."""
     tiles: int
     resident: int
     """Programs that fit on one processor; 0 if not even one does."""
@@ -150,6 +154,15 @@ def _patch(layer: Layer, block_m: int, block_k: int) -> tuple[int, int, int]:
     return min(patches, key=cost)
 
 
+def _band(layer: Layer, tiles: Tiles) -> int:
+    """Tiles of output channels that are worked on together, so that L2 keeps their weights."""
+    count = cdiv(layer.K, tiles.BLOCK_N)
+    if layer.groups * tiles.SPLIT_K > 1 or 2 * layer.w_elements <= _CACHED_BYTES:
+        return count
+    widest = _BAND_CHANNELS // tiles.BLOCK_N
+    return next((band for band in range(widest, widest // 2, -1) if count % band == 0), count)
+
+
 def _y_bytes(tiles: Tiles, integers: torch.dtype | None) -> int:
     if integers is not None:
         return integers.itemsize
@@ -169,6 +182,7 @@ def schedule(
         cdiv(view.N, images),
     )
     total = counts[0] * counts[1] * counts[2] * counts[3] * layer.groups * tiles.SPLIT_K
+    band = _band(view, tiles) if total > device.processors else counts[0]
 
     halo = _halo(layer, tiles, images * columns, rows)
     reuse = layer.R if halo else 1
@@ -208,6 +222,7 @@ def schedule(
         # Transposed, int8 results would be stored a byte at a time.
         swap=block_m > block_n >= 64 and not scatter and integers != torch.int8,
         split=tiles.SPLIT_K > 1,
+        banded=band < counts[0],
         integer=integers is not None,
         x_planar=x_planar,
         x_blocked=layer.x_layout == "nchwc",
@@ -226,7 +241,7 @@ def schedule(
         activation=layer.activation,
         overlap=overlap_options(device)["OVERLAP"],
     )
-    return Schedule(plan, counts, total, resident(pages), registers)
+    return Schedule(plan, (band, *counts[1:]), total, resident(pages), registers)
 
 
 class _View(NamedTuple):

@@ -40,6 +40,8 @@ def _locate(tile, counts, PLAN: gl.constexpr):
     q, tile = tile % tiles_w * PLAN.columns, tile // tiles_w
     p, tile = tile % tiles_h * PLAN.rows, tile // tiles_h
     n, part = tile % tiles_n * PLAN.images, tile // tiles_n
+    if PLAN.banded:
+        k, part = k + part * tiles_k * PLAN.block_n, 0
     first = part * split_blocks if PLAN.split else 0
     return n, p, q, k, part, first, gl.minimum(first + split_blocks, c_blocks)
 

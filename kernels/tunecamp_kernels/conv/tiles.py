@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tunecamp.family import Config, Unsupported, Value, for_backend
+from tunecamp.family import Config, Value, for_backend
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.tiling import check_choice
 
 PATHS = ("gather", "patch", "narrow")
 
@@ -35,8 +36,7 @@ class Tiles(NamedTuple):
         given: dict[str, Any] = for_backend(config, device.backend)
         known = {name: given.pop(name) for name in cls._fields[:-1] if name in given}
         tiles = cls(**known, options=tuple(given.items()))
-        if tiles.PATH not in PATHS:
-            raise Unsupported(f"PATH is '{tiles.PATH}', and must be one of {', '.join(PATHS)}")
+        check_choice("PATH", tiles.PATH, PATHS)
         return tiles
 
     @property

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from tunecamp.family import Config, Unsupported, Value, for_backend
+from tunecamp.family import Config, Value, for_backend
 from tunecamp.shapes import ConvShape
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.line.kernel import conv1d_kernel
-from tunecamp_kernels.tiling import alignment, cdiv, checked_block, overlap_options, shrunk
+from tunecamp_kernels.tiling import (
+    alignment,
+    cdiv,
+    check_choice,
+    checked_block,
+    overlap_options,
+    shrunk,
+)
 
 FAMILY = "conv1d"
 PATHS = ("window", "gather")
@@ -41,8 +48,7 @@ def fits_window(layer: Layer) -> bool:
 def fit(layer: Layer, config: Config) -> dict[str, Any]:
     """Any config runs any layer: blocks shrink, and a window that does not fit becomes `gather`."""
     fitted: dict[str, Any] = {**PORTABLE, **config}
-    if fitted["PATH"] not in PATHS:
-        raise Unsupported(f"PATH is '{fitted['PATH']}', and must be one of {', '.join(PATHS)}")
+    check_choice("PATH", fitted["PATH"], PATHS)
     if not fits_window(layer):
         fitted["PATH"] = "gather"
     depth = layer.C if fitted["PATH"] == "window" else layer.C * layer.S

@@ -14,7 +14,7 @@ from tunecamp_kernels.device import Device, current_device
 from tunecamp_kernels.families.base import ConvFamily, Launch, empty, randomised
 from tunecamp_kernels.families.direct import Conv3x3Nhwc
 from tunecamp_kernels.studies import int8_kernel, int8_patch
-from tunecamp_kernels.tiling import cdiv
+from tunecamp_kernels.tiling import cdiv, fitting_stages
 
 _MOST_TERMS = (2**31 - 1) // 128**2
 _PRODUCT_STD = 256**2 / 12
@@ -88,17 +88,16 @@ class ConvInt8Int32(ConvFamily):
         )
         return lambda t: run(t["x"], t["w"], t.get("multiplier"), t["out"])
 
-    def _most_stages(self, problem: Problem, config: Config, device: Device) -> int:
-        """That `gather` can hold in shared memory."""
+    def _gather_stages(self, problem: Problem, config: Config, device: Device) -> int:
         fitted = int8_kernel.fit(self.layer(problem), config)
-        elements: int = (fitted["BLOCK_M"] + fitted["BLOCK_N"]) * fitted["BLOCK_K"]
-        return device.shared_bytes // (elements * torch_dtype(problem.dtype).itemsize)
+        elements = (fitted["BLOCK_M"] + fitted["BLOCK_N"]) * fitted["BLOCK_K"]
+        stage_bytes = elements * torch_dtype(problem.dtype).itemsize
+        return fitting_stages(fitted["num_stages"], stage_bytes, device)
 
     def _for_gather(self, problem: Problem, config: Config, device: Device) -> Config:
-        if config.get("PATH") != "patch" or not isinstance(wanted := config.get("num_stages"), int):
+        if config.get("PATH") != "patch":
             return config
-        stages = min(wanted, self._most_stages(problem, config, device))
-        return {**config, "num_stages": max(1, stages)}
+        return {**config, "num_stages": self._gather_stages(problem, config, device)}
 
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor:
         return exact_sums(tensors["x"], tensors["w"], self.conv(problem.shape))
@@ -116,7 +115,7 @@ class ConvInt8Int32(ConvFamily):
         if config.get("PATH") == "patch":
             if int8_patch.fit(layer, config, self.out_dtype, device) is None:
                 return "its path does not apply"
-        elif fitted["num_stages"] > self._most_stages(problem, config, device):
+        elif fitted["num_stages"] > self._gather_stages(problem, config, device):
             return "the stages do not fit in shared memory"
         tiles = cdiv(layer.M, m) * cdiv(layer.K, n) * layer.groups
         if m * n > 64 * 64 and tiles < device.processors // 2:

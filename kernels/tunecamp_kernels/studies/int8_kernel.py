@@ -20,7 +20,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tunecamp.family import Config, Unsupported, for_backend
+from tunecamp.family import Config, for_backend
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
@@ -28,6 +28,7 @@ from tunecamp_kernels.tiling import (
     aligned,
     await_inputs,
     cdiv,
+    check_choice,
     checked_block,
     grouped_tile,
     index,
@@ -137,10 +138,8 @@ def folds(layer: Layer) -> bool:
 def fit(layer: Layer, config: Config) -> dict[str, Any]:
     """Any config runs any layer: blocks shrink to the sizes that they divide."""
     fitted: dict[str, Any] = {**PORTABLE, **config}
-    if (copy := fitted["COPY_ELEMENTS"]) not in _COPY_ELEMENTS:
-        raise Unsupported(f"COPY_ELEMENTS is {copy!r}, and must be one of {_COPY_ELEMENTS}")
-    if (path := fitted.pop("PATH")) not in _PATHS:
-        raise Unsupported(f"PATH is {path!r}, and must be one of {', '.join(_PATHS)}")
+    check_choice("COPY_ELEMENTS", fitted["COPY_ELEMENTS"], _COPY_ELEMENTS)
+    check_choice("PATH", fitted.pop("PATH"), _PATHS)
     depth = layer.C * layer.taps if folds(layer) else layer.C
     limits = (("BLOCK_M", layer.M, 16), ("BLOCK_N", layer.K, 16), ("BLOCK_K", depth, 32))
     for name, size, least in limits:

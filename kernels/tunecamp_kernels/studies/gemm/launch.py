@@ -16,7 +16,14 @@ from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.studies.gemm.kernel import gemm_kernel
 from tunecamp_kernels.studies.products import BLOCKS, SPLITS, parameters, split_count
-from tunecamp_kernels.tiling import alignment, cdiv, needs_int64, overlap_options, shrunk
+from tunecamp_kernels.tiling import (
+    alignment,
+    cdiv,
+    fitting_stages,
+    needs_int64,
+    overlap_options,
+    shrunk,
+)
 
 ADDRESSES = ("once", "each_step", "forced")
 _ALLOWED = {
@@ -91,8 +98,8 @@ def plan(product: Layer, tiles: GemmTiles, device: Device) -> Run:
         BLOCK_SIZE_K=shrunk(tiles.BLOCK_SIZE_K, product.C),
     )
     if tiles.PATH == "patch":
-        most = max(1, device.shared_bytes // tiles.stage_bytes)
-        tiles = tiles._replace(num_stages=min(tiles.num_stages, most))
+        stages = fitting_stages(tiles.num_stages, tiles.stage_bytes, device)
+        tiles = tiles._replace(num_stages=stages)
     splits = tiles.splits(product, device)
     run = _pointers(product, tiles, splits, device)
     return run if splits == 1 else split.plan(product, splits, run, device)
