@@ -97,7 +97,16 @@ def test_neighbours_are_nearest_first_even_from_a_config_outside_the_space():
     near = [space.configs[index] for index in space.neighbours({"A": 32, "B": 1})]
     assert near[0] == {"A": 16, "B": 1}
     assert sorted(map(str, near[1:3])) == ["{'A': 16, 'B': 1, 'C': 1}", "{'A': 8, 'B': 1}"]
-    assert near[3:] == [{"A": 4, "B": 1}]
+    assert near[3] == {"A": 4, "B": 1}
+
+
+@pytest.mark.parametrize(
+    ("others", "steps"), [([1], list(range(8))), ([1, 2, 3], [0, 1, 1, 1, 2, 2, 2, 2, 2, 2])]
+)
+def test_neighbours_reach_two_steps_or_as_far_as_it_takes_to_find_eight(others, steps):
+    space = Space([{"A": list(range(20)), "B": others, "C": others}], "cuda", 0)
+    near = [space.configs[index] for index in space.neighbours({"A": 0, "B": 1, "C": 1})]
+    assert [sum(config.values()) - 2 for config in near] == steps
 
 
 def test_an_override_replaces_values_only_in_the_grids_that_have_the_parameter():

@@ -16,6 +16,7 @@ from tunecamp.worker.messages import grid_values
 
 MAX_CONFIGS = 100_000
 _FARTHEST_NEIGHBOUR = 2
+_FEWEST_NEIGHBOURS = 8
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 
 Grids = list[dict[str, list[Value]]]
@@ -72,14 +73,15 @@ class Space:
     def neighbours(self, config: Config) -> list[int]:
         """The configs that are at most two steps from `config`, nearest first.
 
-        A step moves one parameter to its next value, or adds or removes one.
+        A step moves one parameter to its next value, or adds or removes one. A list of whole
+        configs has few so close, so the nearest eight always count.
         """
         if not self._places.size:
             return []
         place, places = np.array(self._place(config)), self._places
         steps = np.where((places < 0) != (place < 0), 1, np.abs(places - place)).sum(axis=1)
-        near = np.flatnonzero(steps <= _FARTHEST_NEIGHBOUR)
-        return [int(index) for index in near[np.argsort(steps[near], kind="stable")]]
+        count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
+        return [int(index) for index in np.argsort(steps, kind="stable")[:count]]
 
     def _place(self, config: Config) -> list[int]:
         """A value that is not on its axis, as a donor's may be, stands where it would sort."""
