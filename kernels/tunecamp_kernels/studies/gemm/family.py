@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
-from tunecamp.family import Config, Grid, Problem, Shape, Tensors, Work, torch_dtype
+from tunecamp.family import Config, Grid, Problem, Shape, Tensors, Value, Work, torch_dtype
+from tunecamp_kernels.conv import search
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.device import Device, current_device
 from tunecamp_kernels.families.base import Launch, PlannedFamily, randomised
@@ -15,19 +16,29 @@ from tunecamp_kernels.studies.gemm.launch import GemmTiles
 from tunecamp_kernels.studies.products import AUTO, as_layer, defaults
 from tunecamp_kernels.tiling import power_of_two
 
+_FEW_ROWS = 64
+_THIN_TILES = (
+    *((16, 16, 512, 4, 3), (16, 32, 256, 4, 4), (16, 64, 128, 4, 5), (16, 64, 256, 4, 5)),
+    *((16, 128, 128, 4, 3), (32, 32, 256, 4, 3), (32, 64, 128, 4, 4)),
+)
+"""For few rows, B's bytes are the cost, so what counts is how many of them are in flight."""
 
-def _grid(path: str, m: int, n: int, k: int, warps: int, stages: int) -> Grid:
-    """Tile and pipeline go together, so each is listed whole and the space stays small."""
-    grid: Grid = {
+
+def _config(path: str, m: int, n: int, k: int, warps: int, stages: int) -> dict[str, Value]:
+    config: dict[str, Value] = {
         "BLOCK_SIZE_M": m,
         "BLOCK_SIZE_N": n,
         "BLOCK_SIZE_K": k,
-        "NUM_KSPLIT": [AUTO, 1],
         "PATH": path,
         "num_warps": warps,
         "num_stages": stages,
     }
-    return {**grid, "GROUP_SIZE_M": 8, "ADDRESSES": "once"} if path == "pointers" else grid
+    return {**config, "GROUP_SIZE_M": 8, "ADDRESSES": "once"} if path == "pointers" else config
+
+
+def _grid(path: str, *tile: int) -> Grid:
+    """Tile and pipeline go together, so each is listed whole and the space stays small."""
+    return {**_config(path, *tile), "NUM_KSPLIT": [AUTO, 1]}
 
 
 def product_of(shape: Shape) -> Layer:
@@ -44,12 +55,7 @@ class Gemm(PlannedFamily):
     shapes = (Shape(M=16, N=4096, K=4096), Shape(M=1024, N=1024, K=1024))
     default = defaults(GemmTiles()._asdict(), without="cache_modifier")
     space: Sequence[Grid] = (
-        # Few rows: B's bytes are the cost, so what counts is how many of them are in flight.
-        _grid("pointers", 16, 32, 256, 4, 4),
-        _grid("pointers", 16, 64, 128, 4, 5),
-        _grid("pointers", 16, 128, 128, 4, 3),
-        _grid("pointers", 32, 32, 256, 4, 3),
-        _grid("pointers", 32, 64, 128, 4, 4),
+        *(_grid("pointers", *tile) for tile in _THIN_TILES),
         _grid("patch", 64, 32, 128, 4, 4),
         _grid("patch", 64, 64, 128, 4, 5),
         _grid("patch", 64, 128, 64, 4, 6),
@@ -100,3 +106,19 @@ class Gemm(PlannedFamily):
         if many and area < 128 * 128 and product.M > 8 * tiles.BLOCK_SIZE_M:
             return "larger tiles would fill the GPU, and read the operands less often"
         return None
+
+    def suggest(self, problem: Problem) -> Sequence[Config]:
+        """What the conv kernels' cost model favours, and for few rows the space's thin tiles."""
+        product = product_of(problem.shape)
+        configs = [
+            _config("patch" if t.PATH == "patch" else "pointers", *t[:3], t.num_warps, t.num_stages)
+            | {"NUM_KSPLIT": t.SPLIT_K}
+            for t in search.shortlist(product, search.Scope(), current_device())
+        ]
+        if product.M <= _FEW_ROWS:
+            configs += [
+                _config("pointers", *tile) | {"NUM_KSPLIT": splits}
+                for tile in _THIN_TILES
+                for splits in (AUTO, 1)
+            ]
+        return configs
