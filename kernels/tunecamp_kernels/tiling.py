@@ -74,7 +74,8 @@ def overlap_options(device: Device, next_flops: int = 0) -> dict[str, int]:
     """Launch options for a kernel that calls `await_inputs`.
 
     A successor that is admitted early takes whichever processors have room, and may end up doubled
-    on half of them. That costs more than it saves if the successor's `next_flops` are many.
+    on half of them. That costs up to a fifth of its time, and saves half a microsecond, so it is
+    not done if the successor's `next_flops` are many. A layer's last kernel expects its like.
     """
     if not device.overlaps_launches:
         return {"OVERLAP": 0}

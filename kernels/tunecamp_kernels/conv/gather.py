@@ -198,7 +198,7 @@ def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
         "BLOCK_K": tiles.BLOCK_K,
         "num_warps": tiles.num_warps,
         "num_stages": tiles.num_stages,
-        **overlap_options(device),
+        **overlap_options(device, layer.flops * (tiles.SPLIT_K == 1)),
         **dict(tiles.options),
     }
     return Launcher(_gather_kernel, programs * tiles.SPLIT_K, *sizes, **constants)

@@ -35,6 +35,7 @@ from tunecamp_kernels.tiling import cdiv, overlap_options, power_of_two, runs_gl
 _PAGE = 1024
 _BLOCK_RESERVE = 1024
 """Shared memory that the runtime keeps for each resident program."""
+_LONG_FLOPS = 4 * 10**9
 _CACHED_BYTES = 2**24
 _BAND_CHANNELS = 2048
 _KEPT_DESCRIPTORS = 32
@@ -210,6 +211,8 @@ def schedule(
     y_start = 0 if single or scatter else ring
     pages = max(ring, y_start + y_pages)
     x_planar = layer.x_layout == "nchw"
+    # Where one program fills a processor, a successor of its like cannot start beside it anyway.
+    doubles = resident(pages) > 1 and tiles.SPLIT_K == 1 and layer.flops > _LONG_FLOPS
     plan = Plan(
         rows=rows,
         images=images,
@@ -239,7 +242,7 @@ def schedule(
         y_start=y_start,
         pages=pages,
         activation=layer.activation,
-        overlap=overlap_options(device)["OVERLAP"],
+        overlap=overlap_options(device, layer.flops * doubles)["OVERLAP"],
     )
     return Schedule(plan, (band, *counts[1:]), total, resident(pages), registers)
 

@@ -163,7 +163,7 @@ def plan(layer: Layer, config: Config, device: Device) -> Run:
         "C_ALIGN": math.gcd(layer.C, fitted.pop("COPY_ELEMENTS")),
         "K_ALIGN": math.gcd(layer.K, 16),
         "INT64": layer.int64,
-        **overlap_options(device),
+        **overlap_options(device, layer.flops),
         **fitted,
     }
     return Launcher(_int8_kernel, programs, *sizes, **constants)

@@ -22,6 +22,7 @@ from tunecamp_kernels.tiling import (
     fitting_stages,
     needs_int64,
     overlap_options,
+    round_up,
     shrunk,
 )
 
@@ -120,7 +121,7 @@ def _pointers(product: Layer, tiles: GemmTiles, splits: int, device: Device) -> 
         "BLOCK_K": tiles.BLOCK_SIZE_K,
         "num_warps": tiles.num_warps,
         "num_stages": tiles.num_stages,
-        **overlap_options(device),
+        **overlap_options(device, 2 * round_up(M, tiles.BLOCK_SIZE_M) * N * K * (splits == 1)),
         **dict(tiles.options),
     }
     kernel = Launcher(gemm_kernel, tiles.count(product) * splits, *sizes, **constants)

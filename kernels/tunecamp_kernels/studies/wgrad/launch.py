@@ -139,7 +139,7 @@ def plan(layer: Layer, tiles: WgradTiles, device: Device) -> Run:
 
 def partial(layer: Layer, tiles: WgradTiles, splits: int, device: Device) -> Run:
     """Writes `splits` gradients, one after another, whose sum is the whole."""
-    options: dict[str, Value] = {**overlap_options(device)}
+    options: dict[str, Value] = {**overlap_options(device, layer.flops * (splits == 1))}
     fixed = Plan(
         *(tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K, alignment(layer.C), alignment(layer.K)),
         int64=layer.int64 or needs_int64(splits * layer.w_elements),
