@@ -63,6 +63,14 @@ def test_anything_else_is_refused_and_never_run(text, capsys):
     assert not capsys.readouterr().out
 
 
+def test_a_region_may_ask_for_alignment():
+    sizes = itertools.product((8, 16, 32, 64, 128), (255, 256, 500, 511, 512, 1000, 1023, 1024))
+    shapes = [{"C": c, "W": w} for c, w in sizes]
+    result = decided(lambda f: 1.5 if f["W"] % 2 == 0 and f["C"] <= 64 else 0.8, shapes)
+    assert result["verdict"] == "land, for this region"
+    assert result["region"] == "C <= 64 and W % 2 == 0"
+
+
 def test_a_misspelt_field_is_named():
     with pytest.raises(InputError, match="Did you mean 'K'"):
         decided(lambda f: 2, predicate="k > 1")

@@ -26,6 +26,7 @@ _BEYOND_LUCK_WINS = 5
 _SHUFFLES = 200
 _LUCK = 0.1
 _MAX_THRESHOLDS = 128
+_VECTOR_WIDTHS = (2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Condition:
     members: int
 
     def __str__(self) -> str:
-        return f"{self.field} {self.operator} {self.value!r}"
+        return f"{self.field} {self.operator} {self.value!r}{' == 0' * (self.operator == '%')}"
 
 
 def find_region(shapes: Sequence[Judged]) -> Region | None:
@@ -88,6 +89,7 @@ def _conditions(shapes: Sequence[Judged], among: int) -> Iterator[_Condition]:
     """Bounds lie on the values of `among`, so none reaches into a gap where nothing was timed."""
     fields = [shape.observed.fields for shape in shapes]
     sources = [each for index, each in enumerate(fields) if among >> index & 1]
+    multiples = []
     for name in sorted({name for each in fields for name in each}):
         values = {each[name] for each in sources if name in each}
         for word in sorted(value for value in values if isinstance(value, str)):
@@ -98,6 +100,10 @@ def _conditions(shapes: Sequence[Judged], among: int) -> Iterator[_Condition]:
             yield _Condition(name, ">=", size, _bits(column >= size))
             yield _Condition(name, "<=", size, _bits(column <= size))
             yield _Condition(name, "==", size, _bits(column == size))
+        for width in _VECTOR_WIDTHS:
+            if len({size for size in sizes if size % width == 0}) > 1:
+                multiples.append(_Condition(name, "%", width, _bits(column % width == 0)))
+    yield from multiples  # Last, so that a bound which does as well is preferred.
 
 
 def _broadest(
