@@ -59,8 +59,9 @@ def test_it_passes_the_family_s_own_check(family, problem):
     assert not torch.backends.cudnn.benchmark
 
 
-def test_a_family_with_other_tensors_is_told_what_to_add():
-    family, shape = BY_NAME["conv_3x3_cblocked"], ConvShape(1, 8, 4, 4, 8, 3, 3).shape
+@pytest.mark.parametrize("name", ["conv_3x3_cblocked", "conv_wino_f4x3_gemm"])
+def test_a_family_with_other_tensors_is_told_what_to_add(name):
+    family, shape = BY_NAME[name], ConvShape(1, 8, 4, 4, 8, 3, 3).shape
     problem = Problem(shape, "fp16")
     with pytest.raises(Unsupported, match="torch_operator"):
         TorchOperator(family).launch(problem, family.inputs(problem, torch.device("cpu")), {})

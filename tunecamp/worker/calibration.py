@@ -29,6 +29,14 @@ def resolution_us(span: type[Span], device: torch.device) -> float:
 
 def peak_flops(dtype: str, device: torch.device) -> float | None:
     """The rate of a large matrix product through torch; None for a dtype that has none."""
+    rate = _product_flops(dtype, device)
+    if rate and dtype == "int8":
+        # Matrix units take int8 at up to twice fp16's rate, which torch's product does not reach.
+        return max(rate, 2 * (_product_flops("fp16", device) or 0))
+    return rate
+
+
+def _product_flops(dtype: str, device: torch.device) -> float | None:
     with suppress(RuntimeError, ValueError, TypeError):
         # All ones draw less power than random data, so this errs high, as a ceiling should.
         a = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch_dtype(dtype), device=device)

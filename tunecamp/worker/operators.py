@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 
 import torch
 from torch.nn import functional
@@ -44,10 +45,18 @@ class TorchOperator(Family):
         return self._family.reference(problem, tensors)
 
 
+def _convolution(problem: Problem, x: torch.Tensor, w: torch.Tensor) -> ConvShape | None:
+    """A stage of a convolution has that convolution's shape, and tensors of other sizes."""
+    with suppress(ValueError):
+        s = ConvShape.of(problem.shape)
+        if x.dim() == w.dim() in (3, 4) and x.shape[1] == w.shape[1] * s.groups == s.C:
+            return s
+    return None
+
+
 def _recognised(problem: Problem, tensors: Tensors) -> torch.Tensor:
     x, w, a, b = (tensors.get(name) for name in "xwab")
-    if x is not None and w is not None and x.dim() == w.dim() in (3, 4):
-        s = ConvShape.of(problem.shape)
+    if x is not None and w is not None and (s := _convolution(problem, x, w)):
         if x.dim() == 3:
             return functional.conv1d(x, w, tensors.get("bias"), s.sw, s.pw, s.dw, s.groups)
         geometry = (s.sh, s.sw), (s.ph, s.pw), (s.dh, s.dw)
