@@ -6,6 +6,7 @@ block of measurements counts only if the readings before and after it lie on the
 
 from __future__ import annotations
 
+import itertools
 import secrets
 import statistics
 import time
@@ -152,17 +153,16 @@ class Guard:
 
     def _await_idle_card(self) -> None:
         """A load that is already there would become part of the baseline, and never be seen."""
-        deadline, waited = self._clock.now() + max(self._patience_s, 3 * _PAUSE_S), False
-        while self._enforcing:
+        deadline = self._clock.now() + max(self._patience_s, 3 * _PAUSE_S)
+        for pauses in itertools.count() if self._enforcing else ():
             sensed = self._rig.sense()
             if not sensed.other_processes or (sensed.utilisation or 0) < _BUSY_UTILISATION:
                 return
             cause = f"Another process keeps it {sensed.utilisation}% busy."
             if self._clock.now() >= deadline:
                 raise self.give_up(f"{cause} Waited {self._patience_s:g} s.")
-            if not waited:
+            if pauses == 2:  # Our own last worker stays listed for a moment after its end.
                 self._progress.note("Another process is on the card. Waiting for it to be idle.")
-            waited = True
             self._clock.sleep(_PAUSE_S)
 
     def _spaced_readings(self) -> list[Reading]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from tunecamp.bench.interface import Job
@@ -59,7 +60,7 @@ def _search(bench: Workbench, outset: Outset, began: float) -> None:
         nonlocal step
         if jobs:
             step += 1
-            title = f"Sweep {step}: {_TITLES[jobs[0].stage]}"
+            title = f"Sweep {step}: {_TITLES[statistics.mode(job.stage for job in jobs)]}"
             bench.measure(TUNING_STACK, outset.rig, jobs, title, known)
 
     def answer(jobs: list[Job]) -> Mapping[Key, Row]:

@@ -94,9 +94,12 @@ def routing(summary: Mapping[str, Any]) -> Figure:
         outcome = (
             f"{'moves' if key['moves'] else 'stays'}, {'pinned' if key['pinned'] else 'left out'}"
         )
+        deciding = next(each for each in key["routes"] if each["decides"])
         for index, each in enumerate(key["routes"]):
             arms = [f"{each[arm]} {number(each[arm + '_us'], 1)}" for arm in ("today", "route")]
-            said = f"{outcome}: {each['reason']}" if each["decides"] else "only listed"
+            said = "must not lose" if each["decides"] else "only listed"
+            if each is deciding:
+                said = f"{outcome}: {key['reason']}"
             first = [key["key"] if index == 0 else "", said]
             rows.append(
                 [*first, each["dtype"], *arms, number(each["gain"]), span(each["interval"])]
