@@ -79,12 +79,12 @@ def test_trying_the_committed_records(tmp_path):
 
 
 def test_the_step_for_github_actions_passes_a_supported_table_and_fails_another(tmp_path):
-    records = shutil.copytree(ROOT / "records/interpreter", tmp_path / "tuning")
-    shutil.copytree(records / "donor/tiny", tmp_path / "configs/gfx1100")
+    records = shutil.copytree(ROOT / "records/conv", tmp_path / "tuning")
+    shutil.copytree(records / "donor/portable", tmp_path / "configs/gfx1100")
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "configs"], ["commit", "--message", "The donor"]):
         subprocess.run([*git, *words], cwd=tmp_path, check=True, capture_output=True)
-    new = shutil.copytree(records / "tables/cpu-interpreter", tmp_path / "configs/cpu-interpreter")
+    new = shutil.copytree(records / "tables/sm_90", tmp_path / "configs/sm_90")
     *installs, step = lines(ROOT / "docs/report.md", "yaml")
     step = [word.replace("$TARGET", "HEAD").replace("gfx1101", new.name) for word in step]
     # What the step does not install must not be needed.

@@ -33,6 +33,7 @@ def test_the_demo_runs_from_a_wheel_in_any_folder(tmp_path):
             "tunecamp_aiter",
             "tunecamp_kernels",
         }
+    assert len(list(site.glob("tunecamp_kernels/tables/sm_90/triton/conv/*/DEFAULT.json"))) == 9
     # Lends the dependencies. A folder added this way does not bring its editable installs along.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     shutil.rmtree(source)

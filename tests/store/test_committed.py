@@ -10,12 +10,16 @@ from tunecamp.campaign.results import Results
 from tunecamp.campaign.support import audit_with_records
 from tunecamp.report import markdown
 from tunecamp.report.sections import Report
+from tunecamp.shapes import ConvShape
 from tunecamp.store.records import Records
 from tunecamp.tables import read_tables
 from tunecamp.tables.audit import read_manifest
+from tunecamp_kernels import configs, router
+from tunecamp_kernels.conv.layer import Layer
+from tunecamp_kernels.device import Device
 
 RECORDS = Path(__file__).parents[2] / "records"
-FORMATS = {"interpreter": 1}
+FORMATS = {"conv": 1}
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -35,4 +39,21 @@ def test_committed_records_open_whole_and_give_their_tables(name):
     assert support.audit.ok and support.supported == support.audit.total.tuned > 0
     assert len(results.state.confirming) == 2
     text = markdown.report(Report(results).document)
-    assert "flatters" in text and "audit counts as tuned: 11. Of those, 2 gained nothing" in text
+    assert "flatters" in text and "118 tuned and 40 inherited" in text
+
+
+def test_conv2d_ships_the_tables_that_the_reference_campaign_gives():
+    shipped = read_tables(configs.SHIPPED / "sm_90")
+    assert shipped.files == Results(Records(RECORDS / "conv")).emitted().files
+
+
+@pytest.mark.filterwarnings("error")
+def test_on_hopper_a_reference_shape_runs_its_shipped_pin():
+    shape, found = ConvShape(1, 64, 56, 56, 64, 3, 3, ph=1, pw=1), configs.load(None, "sm_90")
+    table = json.loads(
+        (RECORDS / "conv/tables/sm_90/triton/conv/conv_3x3_nhwc/DEFAULT.json").read_bytes()
+    )
+    route, [config] = router.choose(
+        Layer.of(shape, "nhwc"), "fp16", found, Device("cuda", 90, 132, 232_448)
+    )
+    assert (route, config) == ("nhwc", table["shapes"][shape.key])
