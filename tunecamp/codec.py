@@ -47,8 +47,13 @@ def _hints(kind: type) -> dict[str, Any]:
     return get_type_hints(kind)
 
 
-def _is_union(hint: Any) -> bool:
-    return get_origin(hint) in (Union, types.UnionType)
+@cache
+def _options(hint: Any) -> dict[type, tuple[Any, tuple[Any, ...]]]:
+    """For each plain type that the hint takes, the first option that does, and its arguments."""
+    options: dict[type, tuple[Any, tuple[Any, ...]]] = {}
+    for option in get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,):
+        options.setdefault(_outer(option), (option, get_args(option)))
+    return options
 
 
 def _outer(hint: Any) -> Any:
@@ -67,26 +72,25 @@ class _Loader:
     def value(self, hint: Any, data: Any, path: str) -> Any:
         if hint is Any:
             return data
-        options = get_args(hint) if _is_union(hint) else (hint,)
-        fitting = [option for option in options if _outer(option) is type(data)]
-        if not fitting and float in options and type(data) is int:
-            return float(data)
-        if not fitting:
-            wanted = dict.fromkeys(_WORDS[t] for t in map(_outer, options) if t in _WORDS)
+        options = _options(hint)
+        if type(data) not in options:
+            if float in options and type(data) is int:
+                return float(data)
+            wanted = [_WORDS[plain] for plain in options if plain in _WORDS]
             raise self._error(
                 path, f"must be {' or '.join(wanted)}, not {data!r:.60}", "Correct it."
             )
-        hint = fitting[0]
-        if get_origin(hint) is Literal:
-            if data.strip().lower() not in get_args(hint):
-                raise self._error(path, f"cannot be '{data}'", suggestion(data, get_args(hint)))
+        hint, inner = options[type(data)]
+        if isinstance(data, str) and inner:  # A Literal, and its choices.
+            if data.strip().lower() not in inner:
+                raise self._error(path, f"cannot be '{data}'", suggestion(data, inner))
             return data.strip().lower()
-        if dataclasses.is_dataclass(hint):
-            return self._dataclass(hint, data, path)
         if isinstance(data, list):
-            return [self.value(get_args(hint)[0], v, f"{path}[{i}]") for i, v in enumerate(data)]
+            return [self.value(inner[0], v, f"{path}[{i}]") for i, v in enumerate(data)]
         if isinstance(data, dict):
-            return {k: self.value(get_args(hint)[1], v, _join(path, k)) for k, v in data.items()}
+            if dataclasses.is_dataclass(hint):
+                return self._dataclass(hint, data, path)
+            return {k: self.value(inner[1], v, _join(path, k)) for k, v in data.items()}
         if isinstance(data, str) and "\0" in data:
             raise self._error(path, "must not hold a NUL character", "Correct it.")
         if isinstance(data, float) and not math.isfinite(data):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -82,6 +84,7 @@ def _run() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # The collections at exit would take a fifth of a short command.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Not every terminal has µ and ×.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Collection
 from io import FileIO
 from operator import attrgetter
@@ -67,7 +68,13 @@ class Measurements:
         self._last_number = 0
 
     def rows(self, stages: Collection[Stage]) -> list[Row]:
-        rows = [Row(**fields) for fields in self._table(stages=stages).to_pylist()]
+        columns = self._table(stages=stages).to_pydict()
+        # A keyword that is not interned is compared with every parameter's name in turn.
+        names = list(map(sys.intern, columns))
+        rows = [
+            Row(**dict(zip(names, values, strict=True)))
+            for values in zip(*columns.values(), strict=True)
+        ]
         if damaged := next((row for row in rows if not _is_sound(row)), None):
             raise InputError(
                 f"{self._parquet}: row {damaged.number} is damaged: it cannot be a measurement.",

@@ -113,7 +113,7 @@ def _routing(table: Table) -> Iterator[Finding]:
     if table.metadata.get(ROUTE_FLAG) is not True:
         moved = f"every eligible shape (it lacks {ROUTE_FLAG}), and pins {moved}"
     listed = f": {'; '.join(keys)}" if keys else ""
-    yield Finding("routing", table.family, f"This table moves to its kernel {moved}{listed}.")
+    yield Finding("routing", table.family, f"This table's kernel takes {moved}{listed}.")
 
 
 def _arch_pattern(*arches: str) -> re.Pattern[str]:
