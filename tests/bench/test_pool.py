@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
@@ -89,6 +90,19 @@ def test_an_unknown_compiler_error_keeps_its_message(launcher):
         failure = submit(pool, FAULT="compile_error").result()
     assert failure.status == "compile_error"
     assert "a kind of error that nobody expects" in failure.reason
+
+
+def test_abandoned_compiles_free_the_workers_and_are_not_remembered(launcher, folder):
+    (folder / "child").unlink(missing_ok=True)
+    with pool_of(launcher, timeout_s=600) as pool:
+        endless = [submit(pool, BLOCK=block, FAULT="endless_compile") for block in (16, 32, 64)]
+        while not (folder / "child").exists():
+            time.sleep(0.05)
+        pool.abandon(endless)
+        assert submit(pool, BLOCK=2048).result(timeout=120) is None
+        again = submit(pool, BLOCK=16, FAULT="endless_compile")
+        assert not again.done()
+        pool.abandon([again])
 
 
 def test_a_grid_past_the_hardware_limit_is_pruned_before_any_launch(launcher):

@@ -58,8 +58,10 @@ def measure(rig, configs, donor=GOOD):
 
 
 def test_a_job_is_dropped_only_if_it_may_be_and_the_device_has_stood_idle_for_it(rig, monkeypatch):
+    abandoned = []
+
     class Pool:
-        unavailable = None
+        unavailable, abandon = None, abandoned.extend
 
         def submit(self, family, problem, config, compile):
             compiled = Future()
@@ -73,6 +75,7 @@ def test_a_job_is_dropped_only_if_it_may_be_and_the_device_has_stood_idle_for_it
         for seconds, wait_s in ((0.5, 0.01), (None, 0.01), (1.2, None))
     )
     assert list(rig.compiled([never, patient, first])) == [first, patient]
+    assert [compiled.done() for compiled in abandoned] == [False]
 
 
 @pytest.mark.parametrize(

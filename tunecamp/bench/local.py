@@ -177,7 +177,7 @@ class LocalRig:
         }
 
     def _as_compiled(self, pending: list[tuple[Job, list[Compiled]]]) -> Iterator[Job]:
-        idle_since = math.inf
+        idle_since, dropped = math.inf, list[Compiled]()
         while pending:
             waiting = []
             idle_s = time.monotonic() - idle_since
@@ -187,9 +187,13 @@ class LocalRig:
                     idle_since = time.monotonic()
                 elif job.wait_s is None or idle_s <= job.wait_s:
                     waiting.append((job, compiles))
+                else:
+                    dropped += compiles
             if pending := waiting:
                 # Jobs are taken in batches, because those of one problem share its reference.
                 concurrent.futures.wait(pending[-1][1] + pending[0][1], _BATCH_S)
+        if self._pool and dropped:
+            self._pool.abandon(dropped)  # Only now, since the other jobs may have shared them.
         if self._pool and self._pool.unavailable and not self._warned_of_pool:
             self._warned_of_pool = True
             self._progress.note(

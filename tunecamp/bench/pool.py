@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeAlias
 
 from tunecamp.bench.interface import Outcome
@@ -40,6 +41,7 @@ class CompilePool:
         self._lock = threading.Lock()
         self._trials: dict[tuple[str, Problem, str, bool], Compiled] = {}
         self._binaries: dict[tuple[str, ...], Compiled] = {}
+        self._busy: dict[Compiled, Worker] = {}
         self.unavailable: str | None = None
         """Why workers cannot start. The timing worker then compiles for itself."""
 
@@ -54,29 +56,47 @@ class CompilePool:
         self._threads.submit(self._work, trial, compile, result)
         return result
 
+    def abandon(self, compiles: Collection[Compiled]) -> None:
+        """Frees the cores from these. Whoever submits one of them again starts it anew."""
+        with self._lock:
+            unfinished = {compiled for compiled in compiles if not compiled.done()}
+            self._trials = {k: v for k, v in self._trials.items() if v not in unfinished}
+            self._binaries = {k: v for k, v in self._binaries.items() if v not in unfinished}
+            for compiled in unfinished:
+                _settle(compiled, None)
+                if worker := self._busy.get(compiled):
+                    worker.kill()
+
     def close(self) -> None:
         """Call after the workers have been killed, or this waits for their compiles."""
         self._threads.shutdown(cancel_futures=True)
 
     def _work(self, trial: Message, compile: bool, result: Compiled) -> None:
         try:
-            plan = self._ask("plan", trial)
-            if not compile or not plan.get("binaries"):
-                result.set_result(_failure(plan))
-                return
+            plan = self._ask("plan", trial, result)
             with self._lock:
+                if result.done() or not compile or not plan.get("binaries"):
+                    _settle(result, _failure(plan))
+                    return
                 first = self._binaries.setdefault(tuple(plan["binaries"]), result)
             if first is result:
-                result.set_result(_failure(self._ask("compile", trial)))
+                _settle(result, _failure(self._ask("compile", trial, result)))
             else:
-                first.add_done_callback(lambda done: _copy(done, result))
+                first.add_done_callback(
+                    lambda done: _settle(result, done.exception() or done.result())
+                )
         except BaseException as error:
-            result.set_exception(error)
+            _settle(result, error)
 
-    def _ask(self, method: str, trial: Message, *, retried: bool = False) -> Message:
+    def _ask(
+        self, method: str, trial: Message, result: Compiled, *, retried: bool = False
+    ) -> Message:
         """The deadline starts here, so time spent in the queue does not count against it."""
-        if (worker := self._worker()) is None:
-            return {"status": "ok"}
+        worker = self._worker()
+        with self._lock:
+            if worker is None or result.done():
+                return {"status": "ok"}
+            self._busy[result] = worker
         try:
             if trial["family"] not in self._own.families:
                 self._own.families.add(trial["family"])
@@ -94,12 +114,15 @@ class CompilePool:
             self._own.worker = None
             status = "compile_timeout" if lost.timed_out else "compile_error"
             answer = {"status": "out_of_memory" if lost.killed else status, "reason": str(lost)}
+        finally:
+            with self._lock:
+                del self._busy[result]
         short_of_memory = answer["status"] == "out_of_memory"
         if short_of_memory or worker.memory_bytes > self._own.first_bytes + _MAX_GROWTH_BYTES:
             worker.kill()
             self._own.worker = None
         if short_of_memory and not retried:
-            return self._ask(method, trial, retried=True)
+            return self._ask(method, trial, result, retried=True)
         return answer
 
     def _worker(self) -> Worker | None:
@@ -117,8 +140,9 @@ def _failure(answer: Message) -> Outcome | None:
     return None if answer["status"] == "ok" else Outcome(answer["status"], answer["reason"])
 
 
-def _copy(done: Compiled, to: Compiled) -> None:
-    if error := done.exception():
-        to.set_exception(error)
-    else:
-        to.set_result(done.result())
+def _settle(result: Compiled, ending: Outcome | BaseException | None) -> None:
+    with suppress(InvalidStateError):  # It has been abandoned.
+        if isinstance(ending, BaseException):
+            result.set_exception(ending)
+        else:
+            result.set_result(ending)
