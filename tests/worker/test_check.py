@@ -110,8 +110,9 @@ def test_an_exact_family_fails_on_one_unwritten_element(dtype):
         lambda out: torch.randn(9)[1:],
         lambda out: torch.randn(4).as_strided((2, 2), (1, 1)),
         lambda out: out.view(2, 4),
+        lambda out: torch.empty(4, dtype=torch.uint4),
     ],
-    ids=["dense", "padded", "offset", "overlapping", "alias"],
+    ids=["dense", "padded", "offset", "overlapping", "alias", "sub-byte"],
 )
 def test_a_copy_is_private_and_keeps_strides_offsets_and_aliasing(view):
     def placing(tensors):

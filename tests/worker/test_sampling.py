@@ -2,6 +2,7 @@
 
 import random
 from collections import OrderedDict
+from dataclasses import replace
 
 import pytest
 import torch
@@ -84,14 +85,15 @@ def test_rivals_take_turns_to_go_first():
 
 
 @pytest.mark.parametrize(
-    ("call_us", "size", "calls"), [(2000, 200 * MB, 1), (2000, 20 * MB, 2), (400, 200 * MB, 4)]
+    ("flops", "size", "warm_ups"), [(1e12, 200 * MB, 0), (1e12, 20 * MB, 1), (1e9, 200 * MB, 1)]
 )
-def test_only_a_long_call_that_overflows_the_cache_goes_without_warming_up(call_us, size, calls):
+def test_only_a_long_problem_that_overflows_the_cache_has_no_warm_up(flops, size, warm_ups):
     device = Device()
-    [sampler] = device.samplers("warm", device.subject(call_us, call_us, size))
-    device.calls.clear()
-    sampler.sample_us()
-    assert len(device.calls) == calls
+    rivals = [replace(device.subject(us, us, size), flops=flops) for us in (300, 2000)]
+    for sampler in device.samplers("warm", *rivals):
+        device.calls.clear()
+        sampler.sample_us()
+        assert len(device.calls) == sampler.reps + warm_ups
 
 
 @pytest.mark.parametrize("size", [16 * MB, MB // 16])

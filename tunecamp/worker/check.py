@@ -14,6 +14,7 @@ from tunecamp.worker.messages import Failure
 from tunecamp.worker.plugin import PluginError
 
 _CHUNK_ELEMENTS = 2**26
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Expectation:
@@ -113,8 +114,12 @@ class Expectation:
 
 
 def _clones_exactly(values: Sequence[object]) -> bool:
-    """Whether each is a bare tensor that has a storage to itself, and fills it."""
-    tensors = [value for value in values if type(value) is torch.Tensor]
+    """Whether each is a bare tensor of a common dtype that fills a storage of its own."""
+    tensors = [
+        value
+        for value in values
+        if type(value) is torch.Tensor and (value.is_floating_point() or value.dtype in _INTEGERS)
+    ]
     return len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(values) and all(
         tensor.nbytes == tensor.untyped_storage().nbytes()
         and torch.empty_like(tensor, device="meta").stride() == tensor.stride()

@@ -152,6 +152,7 @@ class Comparer:
             tensors=expectation.tensors(),
             more_tensors=expectation.tensors,
             size_bytes=expectation.size_bytes,
+            flops=work.flops if (work := family.work(problem)) else 0,
         )
         began = time.perf_counter()
         with _launched_kernels() as kernels:

@@ -11,13 +11,13 @@ import torch
 
 from tunecamp.family import Tensors
 from tunecamp.worker.messages import Cache
-from tunecamp.worker.timers import Span
+from tunecamp.worker.timers import EagerSpan, Span
 
 _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
 _MAX_REPS = 1000
 _PROBE_REPS = 8
-_LONG_US = 500.0
+_LONG_FLOPS = 2e11
 _INTERPRETED_US = 10_000
 
 
@@ -29,6 +29,7 @@ class Subject:
     tensors: Tensors
     more_tensors: Callable[[], Tensors]
     size_bytes: int
+    flops: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,8 @@ class Stopwatch:
         call_us = self._call_us(target_us, sampler)
         if _reps(target_us, call_us) > 2 * _PROBE_REPS and not brief:
             call_us = self._call_us(target_us, self._build(subject, buffers, _PROBE_REPS))
-        # Warming up would double such a call's cost, and could keep little of it in the cache.
-        streams = call_us > _LONG_US and subject.size_bytes > 2 * self._l2_bytes > 0 and not brief
-        if (reps := _reps(target_us, call_us)) > 1 or streams:
-            sampler = self._build(subject, buffers, reps, warm_up=not streams)
+        if (reps := _reps(target_us, call_us)) > 1:
+            sampler = self._build(subject, buffers, reps)
             sampler.sample_us()  # A graph's first replay includes its upload.
         return replace(sampler, timer_us=self._resolution_us) if brief else sampler
 
@@ -96,14 +95,20 @@ class Stopwatch:
             span_us = min(span_us, probe.span.measure_us())
         return _net_us(span_us, self._resolution_us) / probe.reps
 
-    def _build(
-        self, subject: Subject, buffers: list[Tensors], reps: int, *, warm_up: bool = True
-    ) -> Sampler:
+    def _warms_up(self, subject: Subject) -> bool:
+        """Not where that would double a long call's cost, and keep little of it in the cache.
+
+        The problem decides, so rivals are treated alike. An eager span would take in the launch.
+        """
+        streams = subject.flops > _LONG_FLOPS and subject.size_bytes > 2 * self._l2_bytes > 0
+        return not streams or self._span is EagerSpan
+
+    def _build(self, subject: Subject, buffers: list[Tensors], reps: int) -> Sampler:
         if self._cold:
             # A set is used again only after the others have pushed it out of the cache.
             sets = min(reps, math.ceil(2 * self._l2_bytes / max(subject.size_bytes, 1)) + 1)
             buffers += [subject.more_tensors() for _ in range(sets - len(buffers))]
-        rotation = tuple(buffers)
+        rotation, warm_up = tuple(buffers), self._warms_up(subject)
         evictor = self._evictor if self._cold else None
 
         def before() -> None:
