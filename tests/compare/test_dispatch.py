@@ -63,12 +63,13 @@ def test_anything_else_is_refused_and_never_run(text, capsys):
     assert not capsys.readouterr().out
 
 
-def test_a_region_may_ask_for_alignment():
-    sizes = itertools.product((8, 16, 32, 64, 128), (255, 256, 500, 511, 512, 1000, 1023, 1024))
+@pytest.mark.parametrize(("others", "width"), [((502, 1002), 2), ((504, 1000), 8), ((64, 128), 16)])
+def test_a_region_asks_for_the_strictest_alignment_that_holds_every_win(others, width):
+    sizes = itertools.product((8, 16, 32, 64, 128), (255, 256, 511, 512, 1023, 1024, *others))
     shapes = [{"C": c, "W": w} for c, w in sizes]
     result = decided(lambda f: 1.5 if f["W"] % 2 == 0 and f["C"] <= 64 else 0.8, shapes)
     assert result["verdict"] == "land, for this region"
-    assert result["region"] == "C <= 64 and W % 2 == 0"
+    assert result["region"] == f"C <= 64 and W % {width} == 0"
 
 
 def test_a_misspelt_field_is_named():

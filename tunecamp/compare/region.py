@@ -26,7 +26,8 @@ _BEYOND_LUCK_WINS = 5
 _SHUFFLES = 200
 _LUCK = 0.1
 _MAX_THRESHOLDS = 128
-_VECTOR_WIDTHS = (2, 4, 8, 16)
+_VECTOR_WIDTHS = (16, 8, 4, 2)
+"""A tie goes to the first, so no region takes in an alignment that was never timed."""
 
 
 @dataclass(frozen=True)
