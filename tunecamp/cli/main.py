@@ -84,7 +84,9 @@ def _run() -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # The collections at exit would take a fifth of a short command.
+    # Collecting among long-lived modules and rows, above all at exit, slows a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Not every terminal has µ and ×.

@@ -55,7 +55,8 @@ def _of_machine(state: State, claims: Sequence[Row]) -> Iterator[str]:
 def _of_stacks(state: State, rows: Sequence[Row]) -> Iterator[str]:
     """A stack that is itself broken rejects every candidate, and they would get the blame."""
     for name, stack in state.confirming.items():
-        own = [row for row in rows if row.setup == stack.setup and row.stage != "limit"]
+        setup = stack.setup
+        own = [row for row in rows if row.setup == setup and row.stage != "limit"]
         if own and all(row.status != "ok" for row in own):
             yield (
                 f"Nothing ran on stack '{name}', not even a control. Repair it and use "

@@ -61,7 +61,10 @@ def interval(gains: Sequence[float], noise_p95: float | None) -> tuple[float, fl
     if len(gains) < 2:
         return None
     logs, level = [math.log(gain) for gain in gains], (1 + CONFIDENCE) / 2
-    observed = float(stdtrit(len(logs) - 1, level)) * statistics.stdev(logs)
+    centre, freedom = statistics.fmean(logs), len(logs) - 1
+    # statistics.stdev works in exact fractions, and a campaign has thousands of intervals.
+    deviation = math.dist(logs, [centre] * len(logs)) / math.sqrt(freedom)
+    observed = float(stdtrit(freedom, level)) * deviation
     implied = float(ndtri(level) / ndtri(0.95)) * math.log(noise_p95 or 1.0)
-    centre, half = statistics.fmean(logs), max(observed, implied) / math.sqrt(len(logs))
+    half = max(observed, implied) / math.sqrt(len(logs))
     return math.exp(centre - half), math.exp(centre + half)
