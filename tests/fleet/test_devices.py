@@ -97,7 +97,7 @@ def two_gpus(monkeypatch):
 def test_the_gpus_of_a_host_compile_in_one_pool_and_each_trial_once(two_gpus, monkeypatch):
     asked = []
 
-    def ask(pool, method, trial):
+    def ask(pool, method, trial, result):
         asked.append((pool, method))
         return {"status": "ok", "binaries": ["the same for every shape"]}
 
