@@ -153,8 +153,10 @@ class Guard:
 
     def _await_idle_card(self) -> None:
         """A load that is already there would become part of the baseline, and never be seen."""
+        if not self._enforcing:
+            return
         deadline = self._clock.now() + max(self._patience_s, 3 * _PAUSE_S)
-        for pauses in itertools.count() if self._enforcing else ():
+        for pauses in itertools.count():
             sensed = self._rig.sense()
             if not sensed.other_processes or (sensed.utilisation or 0) < _BUSY_UTILISATION:
                 return

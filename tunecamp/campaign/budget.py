@@ -84,8 +84,8 @@ class Budget:
     def ration(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
         """Batches to measure in turn. Only trials of the search are ever left out of them.
 
-        A batch takes half of the time that is left, since a compile in the queue cannot be
-        recalled. The cases come in random order, so that a cut favours no family.
+        A batch takes half of the time that is left, since it is not cut short while its compiles
+        keep finishing. The cases come in random order, so that a cut favours no family.
         """
         yield [self._impatient(job) for job in jobs if job.stage != "coarse"]
         by_case: dict[str, list[Job]] = {}

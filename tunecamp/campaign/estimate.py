@@ -12,7 +12,7 @@ from tunecamp.campaign.strategies import SIMILAR_TARGETS, spread
 from tunecamp.judge.noise import BANDS
 from tunecamp.settings import Search
 
-# From the campaign of docs/benchmarks.md.
+# Rough figures for the hosts of docs/benchmarks.md.
 _START_S = 15.0
 _TRIAL_S = 0.015
 _COMPARISON_S = 0.027

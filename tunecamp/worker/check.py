@@ -54,7 +54,7 @@ class Expectation:
 
     def tensors(self) -> Tensors:
         """A private copy, with poisoned outputs, that keeps strides, offsets and aliasing."""
-        if self._clones_exactly:  # At a quarter of the host's time.
+        if self._clones_exactly:  # deepcopy spends far more of the host's time on each tensor.
             return {name: tensor.clone() for name, tensor in self._pristine.items()}
         return copy.deepcopy(self._pristine)
 

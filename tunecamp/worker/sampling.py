@@ -49,10 +49,6 @@ def _net_us(span_us: float, timer_us: float) -> float:
     return max(span_us - timer_us, span_us / 4)
 
 
-def _reps(target_us: float, call_us: float) -> int:
-    return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
-
-
 class Stopwatch:
     def __init__(
         self,
@@ -81,19 +77,20 @@ class Stopwatch:
         sampler = self._build(subject, buffers, 1)
         if self._device.type == "cpu" and first_us > _INTERPRETED_US:
             return sampler  # The interpreter is too slow to spend a call on calibration.
-        call_us = self._call_us(target_us, sampler)
-        if _reps(target_us, call_us) > 2 * _PROBE_REPS and not brief:
-            call_us = self._call_us(target_us, self._build(subject, buffers, _PROBE_REPS))
-        if (reps := _reps(target_us, call_us)) > 1:
+        reps = self._reps_for(target_us, sampler)
+        if reps > 2 * _PROBE_REPS and not brief:
+            reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS))
+        if reps > 1:
             sampler = self._build(subject, buffers, reps)
             sampler.sample_us()  # A graph's first replay includes its upload.
         return replace(sampler, timer_us=self._resolution_us) if brief else sampler
 
-    def _call_us(self, target_us: float, probe: Sampler) -> float:
+    def _reps_for(self, target_us: float, probe: Sampler) -> int:
         span_us = probe.span.measure_us()
         if span_us < 2 * target_us:
             span_us = min(span_us, probe.span.measure_us())
-        return _net_us(span_us, self._resolution_us) / probe.reps
+        call_us = _net_us(span_us, self._resolution_us) / probe.reps
+        return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
 
     def _warms_up(self, subject: Subject) -> bool:
         """Not where that would double a long call's cost, and keep little of it in the cache.
