@@ -9,7 +9,9 @@ from simulation import DONOR, PINS, Card, SimulatedRig, Simulation
 from support import answer
 from tunecamp.campaign.support import audit_with_records
 from tunecamp.errors import InputError
+from tunecamp.report import markdown
 from tunecamp.report.explain import explain_shape
+from tunecamp.report.sections import Report
 from tunecamp.tables.audit import audit
 
 FAST = {"TILE": 1}
@@ -106,6 +108,8 @@ def test_a_new_pin_that_gains_nothing_shields_its_shape_from_a_retuned_bucket(tm
     assert (support.audit.ok, support.supported, support.confirmed) == (True, 5, 4)
     (found,) = explain_shape(simulation.results(), None, "M=300", None)
     assert (found["entry"], found["before"], found["after"]) == ("shapes[M=300]", DONOR, FAST)
+    text = markdown.report(Report(simulation.results()).document)
+    assert "audit counts as tuned: 2. Of those, 1 gained nothing" in text
 
 
 def test_each_gemm_table_is_measured_at_the_sizes_in_its_name(tmp_path):

@@ -97,7 +97,7 @@ def test_neighbours_are_nearest_first_even_from_a_config_outside_the_space():
     near = [space.configs[index] for index in space.neighbours({"A": 32, "B": 1})]
     assert near[0] == {"A": 16, "B": 1}
     assert sorted(map(str, near[1:3])) == ["{'A': 16, 'B': 1, 'C': 1}", "{'A': 8, 'B': 1}"]
-    assert near[3] == {"A": 4, "B": 1}
+    assert near[3:] == [{"A": a, "B": 1} for a in (4, 2, 1)]
 
 
 @pytest.mark.parametrize(
