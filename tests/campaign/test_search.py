@@ -1,6 +1,7 @@
 """The search strategies on a simulated landscape."""
 
 import math
+from collections import Counter
 
 import pytest
 
@@ -49,6 +50,17 @@ def test_good_suggestions_save_trials_and_bad_ones_do_not_cost_the_winner(tmp_pa
     informed, picks = searched(tmp_path / "good", "", suggest=good)
     assert picks == best == searched(tmp_path / "bad", "", suggest=bad)[1]
     assert len(informed.rows("coarse")) < 0.7 * len(plain.rows("coarse"))
+
+
+@pytest.mark.parametrize(("stages", "climbers"), [(3, 5), (2, len(BEST_TILE))])
+def test_all_shapes_climb_only_if_that_pays_on_the_first_five(tmp_path, stages, climbers):
+    def suggest(shape):
+        return [{"TILE": BEST_TILE[shape["M"]], "DEPTH": 64, "STAGES": stages}]
+
+    simulation, picks = searched(tmp_path, "", suggest=suggest)
+    trials = Counter(row.m for row in simulation.rows("coarse"))
+    assert sum(count > Search().neighbours for count in trials.values()) == climbers
+    assert picks == {m: {"TILE": t, "DEPTH": 64, "STAGES": 3} for m, t in BEST_TILE.items()}
 
 
 @pytest.mark.parametrize("strategy", ["race", "protocol"])

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tunecamp.campaign.board import Board, Move, Target
 from tunecamp.campaign.budget import Budget
 from tunecamp.family import Config
+from tunecamp.judge.stats import geomean
 from tunecamp.settings import Search
 from tunecamp.store.state import config_id
 
@@ -52,10 +53,14 @@ def race(board: Board, search: Search) -> Move[Contestants]:
     blind = [target for target in coarse if not _near_the_top(target, suggested[target])]
     if rest := {t: _sample(board, t, search.sample - few[t]) for t in blind if suggested[t]}:
         yield from board.attempt(rest)
-    for _ in range(search.refine_steps):
-        yield from board.attempt({t: _neighbours(board, t, search.neighbours) for t in blind})
+    outset = {target: target.best for target in coarse if target.best}
+    for step in range(search.refine_steps):
+        scouts = blind if step else coarse
+        yield from board.attempt({t: _neighbours(board, t, search.neighbours) for t in scouts})
+    # Most neighbours cost a compile, so these few shapes show whether the rest should pay for any.
+    pays = not outset or geomean(t.best / best for t, best in outset.items()) >= _REAL_GAIN
     yield from board.attempt(dict.fromkeys(board.open, _cover(board, coarse, search.finalists)))
-    climbing = set(board.open)
+    climbing = {t for t in board.open if pays or not _near_the_top(t, suggested[t])}
     for _ in range(search.refine_steps):
         before = {target: target.best for target in board.open}
         yield from board.attempt(

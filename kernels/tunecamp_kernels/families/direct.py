@@ -17,6 +17,8 @@ from tunecamp_kernels.families.base import ConvFamily, Launch, empty, randomised
 from tunecamp_kernels.tiling import cdiv, round_up
 
 _TYPICAL = ((512, 7, 512), (256, 14, 256), (64, 56, 64), (256, 128, 512), (128, 512, 128))
+_SUGGESTIONS = 6
+"""Each costs a compile, and the later ones of a shortlist almost never win."""
 
 
 class GemmFamily(ConvFamily):
@@ -68,7 +70,7 @@ class GemmFamily(ConvFamily):
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
         best = search.shortlist(self.layer(problem), self.scope, current_device())
-        return [tiles.config for tiles in best]
+        return [tiles.config for tiles in best[:_SUGGESTIONS]]
 
 
 class ConvGeneral(GemmFamily):
