@@ -32,3 +32,7 @@ class Softmax(Family):
 
     def reference(self, problem, tensors):
         return tensors["x"].float().softmax(-1)
+
+    def skip(self, problem, config):
+        each = config["ROWS"] * problem.shape.N / (32 * config["num_warps"])
+        return "threads would spill, and compiling can take a minute" if each > 256 else None

@@ -1,6 +1,7 @@
 """A user's own kernel: the template, the examples, and slips in a family."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from support import answer
 from tunecamp.campaign.file import Campaign, bundled
 from tunecamp.campaign.template import write_template
 from tunecamp.errors import InputError
-from tunecamp.family import Autotuned, Family, Shape
+from tunecamp.family import Autotuned, Family, Problem, Shape
 from tunecamp.worker import plugin, standin
 from tunecamp.worker.messages import TARGETS
 
@@ -48,6 +49,13 @@ def test_the_examples_are_right(try_out, all_examples):
 def test_the_examples_compile_with_no_gpu(try_out, all_examples):
     results = try_out(all_examples, "sm_90", TRIALS)
     assert [(result["status"], result["binaries"]) for result in results] == [("ok", 1)] * 3
+
+
+def test_the_template_skips_the_tiles_that_take_longest_to_compile():
+    family = runpy.run_path(str(EXAMPLES / "softmax.py"))["Softmax"]()
+    problem = Problem(Shape(M=2, N=8192), "fp16")
+    assert family.skip(problem, {"ROWS": 8, "num_warps": 4})
+    assert not family.skip(problem, {"ROWS": 4, "num_warps": 4})
 
 
 def test_a_lost_update_and_a_sum_that_is_not_cleared_are_caught(try_out, all_examples):
