@@ -57,8 +57,10 @@ def measure(rig, configs, donor=GOOD):
     return [rows[job.key] for job in jobs]
 
 
-def test_a_job_is_dropped_only_if_it_may_be_and_the_device_has_stood_idle_for_it(rig, monkeypatch):
-    abandoned = []
+def test_a_job_is_dropped_only_if_it_may_be_and_a_long_wait_is_explained(rig, monkeypatch):
+    abandoned, notes = [], []
+    monkeypatch.setattr("tunecamp.bench.local._LONG_WAIT_S", 0.1)
+    monkeypatch.setattr(rig._progress, "note", notes.append)
 
     class Pool:
         unavailable, abandon = None, abandoned.extend
@@ -72,10 +74,12 @@ def test_a_job_is_dropped_only_if_it_may_be_and_the_device_has_stood_idle_for_it
     monkeypatch.setattr(rig, "_pool", Pool())
     first, never, patient = (
         Job("coarse", "double", CASE, {"S": seconds}, wait_s=wait_s)
-        for seconds, wait_s in ((0.5, 0.01), (None, 0.01), (1.2, None))
+        for seconds, wait_s in ((0.5, 0.01), (None, 0.01), (1.5, None))
     )
     assert list(rig.compiled([never, patient, first])) == [first, patient]
     assert [compiled.done() for compiled in abandoned] == [False]
+    (note,) = notes
+    assert note.startswith('Waiting for the compiles of 1 job(s), such as double with {"S": 1.5}')
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from tunecamp.worker.messages import TORCH, Message, Mode, Status, problem_to_js
 _MODES: tuple[Mode, ...] = ("graph", "spin", "eager")
 _MAX_GROWTH_BYTES = 768 * 2**20
 _BATCH_S = 0.2
+_LONG_WAIT_S = 10.0
 
 
 class NoDeviceError(MachineError):
@@ -177,7 +178,7 @@ class LocalRig:
         }
 
     def _as_compiled(self, pending: list[tuple[Job, list[Compiled]]]) -> Iterator[Job]:
-        idle_since, dropped = math.inf, list[Compiled]()
+        idle_since, dropped, told = math.inf, list[Compiled](), False
         while pending:
             waiting = []
             idle_s = time.monotonic() - idle_since
@@ -190,6 +191,9 @@ class LocalRig:
                 else:
                     dropped += compiles
             if pending := waiting:
+                if not told and time.monotonic() - idle_since > _LONG_WAIT_S:
+                    told = True
+                    self._tell_of_wait([job for job, _ in pending])
                 # Jobs are taken in batches, because those of one problem share its reference.
                 concurrent.futures.wait(pending[-1][1] + pending[0][1], _BATCH_S)
         if self._pool and dropped:
@@ -200,6 +204,14 @@ class LocalRig:
                 f"Stack '{self._name}' compiles on one core, because the kernels do not load "
                 f"without a GPU: {self._pool.unavailable}"
             )
+
+    def _tell_of_wait(self, jobs: Sequence[Job]) -> None:
+        first = jobs[0]
+        self._progress.note(
+            f"Waiting for the compiles of {len(jobs)} job(s), such as {first.family} with "
+            f"{first.key.config} on {first.case.id}. Each may take "
+            f"{self._timing.compile_timeout_s:g} s."
+        )
 
     def _run_once(self, job: Job) -> Outcome:
         answer = self._call("measure", job, job=job_request(job))
