@@ -47,6 +47,21 @@ def test_dtype_and_layout_are_those_that_reach_the_kernel(model):
     assert found.shapes[0] == Listed("conv_fwd", STEM, "bf16", "nhwc")
 
 
+@pytest.mark.parametrize(
+    ("batch", "order", "layout"),
+    [
+        (torch.randn(2, 1, 9, 11), torch.channels_last, "nhwc"),
+        (torch.randn(2, 1, 9, 11), torch.contiguous_format, "nchw"),
+        (torch.randn(2, 1, 9, 11).expand(2, 3, 9, 11), torch.contiguous_format, "nchw"),
+    ],
+)
+def test_a_grey_image_has_the_layout_in_which_torch_runs_it(batch, order, layout):
+    stem = nn.Conv2d(batch.shape[1], 8, 3).to(memory_format=order)
+    with capture_shapes() as found:
+        assert stem(batch).is_contiguous(memory_format=order)
+    assert found.shapes[0].layout == layout
+
+
 def test_functional_calls_on_meta_tensors():
     with torch.device("meta"), capture_shapes() as found:
         functional.conv1d(torch.empty(2, 3, 50), torch.empty(8, 3, 5), padding="same")

@@ -135,7 +135,11 @@ def _conv(op: Op, image: Tensor, weight: Tensor, settings: Sequence[Any]) -> Lis
 
 
 def _channels_last(tensor: Tensor) -> bool:
-    return tensor.stride(1) < min(tensor.stride(2), tensor.stride(3))
+    """By torch's own rule, which also settles the strides of a tensor with one channel."""
+    import torch
+    from torch._prims_common import suggest_memory_format
+
+    return suggest_memory_format(tensor) == torch.channels_last
 
 
 def _gemm(a: Tensor, b: Tensor) -> Listed:
