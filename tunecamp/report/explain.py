@@ -153,10 +153,9 @@ def _described(given: Shape, known: list[Case], m: int | None, *, loosely: bool)
 
     The plug-in cannot be asked, since a reviewer has only the records.
     """
-    shape, key = given, given.key
+    shape = given
     with suppress(ValueError):
-        conv = ConvShape.of(given)
-        shape, key = conv.shape, conv.key
+        shape = ConvShape.of(given).shape
     if measured := {case.reader: case for case in known if case.problem.shape == shape}:
         yield from measured.values()
         return
@@ -166,7 +165,8 @@ def _described(given: Shape, known: list[Case], m: int | None, *, loosely: bool)
         return
     m = m or _inferred_m(shape, alike)
     for case in {case.reader: case for case in alike}.values():
-        yield Case(dict(shape), case.dtype, case.layout, key, m, case.variants, 0.0, 0.0, 0)
+        # This key names any groups, so that a grouped layer does not hit another layer's pin.
+        yield Case(dict(shape), case.dtype, case.layout, shape.key, m, case.variants, 0.0, 0.0, 0)
 
 
 def _inferred_m(shape: Shape, known: list[Case]) -> int:
