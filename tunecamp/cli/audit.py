@@ -166,11 +166,10 @@ def _folded(notes: list[Finding]) -> list[Finding]:
     """Kernels with more parameters than the donor's would otherwise get a note for each entry."""
     alike: dict[tuple[str, str], list[Finding]] = {}
     for note in notes:
-        if note.kind == "parameters":
-            change = note.message.partition(f" {note.entry} ")[2]
-            alike.setdefault((note.family, change), []).append(note)
+        if note.change:
+            alike.setdefault((note.family, note.change), []).append(note)
     for first, *rest in (each for each in alike.values() if len(each) > _MOST_NAMED):
-        message = first.message.replace(f" {first.entry} ", f" each of {1 + len(rest)} entries ", 1)
+        message = f"Against the donor's parameters, each of {1 + len(rest)} entries {first.change}."
         notes = [replace(n, message=message) if n is first else n for n in notes if n not in rest]
     return notes
 

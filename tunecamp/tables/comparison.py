@@ -130,9 +130,11 @@ class Comparison:
             "no longer has an integer for": retyped,
         }
         changes = [f"{verb} {', '.join(sorted(n))}" for verb, n in differences.items() if n]
-        if changes:
-            message = f"Against the donor's parameters, {entry} {' and '.join(changes)}."
-            self._note("parameters", message, entry)
+        if change := " and ".join(changes):
+            message = f"Against the donor's parameters, {entry} {change}."
+            self.result.notes.append(
+                Finding("parameters", self.table.family, message, entry, change)
+            )
 
     def _same_order(self) -> bool:
         ours = [entry for entry in self.table.entries if entry in self.donor.entries]

@@ -16,6 +16,8 @@ class Finding:
     family: str
     message: str
     entry: EntryId | None = None
+    change: str | None = None
+    """How the entry's parameters differ from the donor's, as in "adds PATH"."""
 
     def to_json(self) -> dict[str, str]:
         fields = {"kind": self.kind, "family": self.family, "message": self.message}
