@@ -58,13 +58,6 @@ def test_another_gpus_tables_are_not_taken_for_stale_ones(out):
     assert contents(out) == before | on_disk(other)
 
 
-def test_the_manifest_can_lie_outside_the_tables(tmp_path):
-    for block_m in (1, 2):
-        path = write(version(block_m), tmp_path / "out", tmp_path / "evidence" / "m.json")
-    assert contents(tmp_path / "out") == version(2).files
-    assert read_manifest(path) == version(2).manifest
-
-
 @pytest.mark.parametrize(
     ("files", "message"),
     [

@@ -111,19 +111,14 @@ def is_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(cell) is not None
 
 
-def read_sheet(
-    path: Path,
-    what: str,
-    score: Callable[[Sequence[str]], int],
-    columns: Sequence[str] | None = None,
-) -> Sheet:
+def read_sheet(path: Path, what: str, score: Callable[[Sequence[str]], int]) -> Sheet:
     """Reads a CSV file. `what` names its role in errors, as in "timings file".
 
     `score` rates a row as the header, for instance by how many wanted columns it names. The first
     row with the highest rating is the header; if none rates above 0, the row of names above the
-    first numbers is. `columns` names the columns instead, whether or not there is a header.
+    first numbers is.
     """
-    return parse_sheet(read_text(path, what), str(path), score, columns)
+    return parse_sheet(read_text(path, what), str(path), score)
 
 
 def parse_sheet(
@@ -132,7 +127,10 @@ def parse_sheet(
     score: Callable[[Sequence[str]], int],
     columns: Sequence[str] | None = None,
 ) -> Sheet:
-    """`read_sheet` for text that has already been read."""
+    """`read_sheet` for text that has already been read.
+
+    `columns` names the columns, whether or not there is a header.
+    """
     lines = text.split("\n")
     if len(lines) - lines.count("") > MAX_ROWS:
         raise InputError(

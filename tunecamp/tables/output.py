@@ -32,12 +32,7 @@ Claims = set[tuple[str, str]]
 
 
 def write(
-    emitted: Emitted,
-    out: Path,
-    manifest_path: Path | None = None,
-    *,
-    force: bool = False,
-    kept: TableSet | None = None,
+    emitted: Emitted, out: Path, *, force: bool = False, kept: TableSet | None = None
 ) -> Path:
     """Writes the tables below `out`, then the manifest, and returns the manifest's path.
 
@@ -45,7 +40,7 @@ def write(
     wrote or which was edited since, unless `force` is given. Such files are never removed.
     The tables in `kept` have a copy elsewhere, and so may be replaced.
     """
-    manifest_path = manifest_path or out / FILE_NAME
+    manifest_path = out / FILE_NAME
     with writing(out):
         claims = _earlier_claims(out, manifest_path, emitted.manifest, force)
         copied = {
@@ -54,8 +49,6 @@ def write(
             if kept and f in kept.tables
         }
         changed = _changed_files(emitted.files, out, claims | copied, force)
-        if manifest_path.resolve() in {(out / path).resolve() for path in emitted.files}:
-            raise InputError(f"{manifest_path} is one of the tables.", "Choose another name.")
         _check_place(manifest_path)
         claims |= {(path, _sha256(data)) for path, data in emitted.files.items()}
         write_atomically(out / CLAIMS, json.dumps(sorted(claims)).encode())
