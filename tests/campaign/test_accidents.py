@@ -153,3 +153,19 @@ def test_retrying_a_donors_failure_undoes_the_picks_that_were_made_around_it(tmp
     with pytest.raises(InputError, match="failures to try again"):
         simulation.retry_failed().confirm()
     assert simulation.sweep(budget_s).confirm().outcome()["M=100"] == (0, "no_better_candidate")
+
+
+@pytest.mark.parametrize("stage", ["pilot", "confirm"])
+@pytest.mark.parametrize("status", ["wrong_result", "crashed"])
+def test_a_config_that_is_unsafe_as_a_donor_is_no_other_entrys_candidate(tmp_path, status, stage):
+    """TILE=1 is the donor of one pin, and the candidate of the other."""
+
+    def cost(config, case, stack):
+        if (config["TILE"], case.m, card.jobs[-1][2].stage) == (1, 1000, stage):
+            return status
+        return {100: (100, 50, 80), 1000: (100, 80, 50)}[case.m][config["TILE"]]
+
+    card = Card(cost)
+    simulation = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR, "M=1000": {"TILE": 1}}})
+    assert simulation.run().outcome()["M=100"] == (0, "unsafe_on_other_shape")
+    assert simulation.results().next_stage == "emit-tables"

@@ -37,7 +37,7 @@ class Results:
         current, or else the one that `confirm` ran with."""
         self.records = records
         self.state = records.state
-        self.rows = records.rows(evidence.STAGES)
+        self.rows = list(filter(evidence.has_a_say, records.rows(evidence.STAGES)))
         emitted = self._current_manifest = self._read_manifest()
         self.rule = rule or (
             codec.load(Rule, emitted.get("rule"), str(self.manifest_path))

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunecamp.family import Config
 from tunecamp.judge.noise import NoiseFloor
 from tunecamp.store.row import INVALID, UNSAFE, Key, Row, Stage
 from tunecamp.store.state import Case, PlannedEntry, State, config_id
 
-STAGES: tuple[Stage, ...] = ("limit", "control", "confirm")
+STAGES: tuple[Stage, ...] = ("limit", "pilot", "control", "confirm")
 """Verdicts read these alone. The samples that picked a winner have no say in accepting it."""
+
+
+def has_a_say(row: Row) -> bool:
+    """A pilot chose the rounds, so its times have none. What it shows to be unsafe still is."""
+    return row.stage != "pilot" or any(_unsafe_arms(row))
+
+
+def _unsafe_arms(row: Row) -> Iterator[Row]:
+    """One entry's donor may be another's candidate. Each arm is given as a row of its own."""
+    if row.status in UNSAFE:
+        yield row
+    if row.donor_config and row.donor_status in UNSAFE:
+        yield replace(
+            row, config=row.donor_config, status=row.donor_status, reason=row.donor_reason
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Evidence:
         self.repeats = max([repeats, *(r.repeat + 1 for r in counting if r.stage == "confirm")])
         self.noise = NoiseFloor(counting)
         self._rows = {(row.setup, row.key): row for row in counting}
-        self._unsafe = {(row.family, row.config): row for row in counting if row.status in UNSAFE}
+        self._unsafe = {(a.family, a.config): a for row in counting for a in _unsafe_arms(row)}
 
     def trials(self, entry: PlannedEntry, config: Config) -> Iterator[Trial]:
         identity, rival = config_id(config), self.state.rival(entry)
