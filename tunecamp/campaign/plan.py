@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tunecamp.campaign.catalog import FamilyView
 from tunecamp.family import Config
-from tunecamp.shapes import Shape
+from tunecamp.shapes import Problem, Shape
 from tunecamp.store.state import Case, PlannedEntry
 from tunecamp.tables import EntryId, Table
 from tunecamp.tables.entry import NEAREST
@@ -63,7 +63,8 @@ class Planner:
         flops, size = (0, 0) if frugal else (_AFFORDABLE_FLOPS, _AFFORDABLE_BYTES)
         self._most_flops = max([flops, *(2 * model.flops for model in self._models)])
         self._most_bytes = max([size, *(2 * model.footprint_bytes for model in self._models)])
-        self._wanted = [c for c in cases if c.problem.shape in set(listed)] if listed else typical
+        own = set(listed)
+        self._wanted = [case for case in cases if case.problem.shape in own] if own else typical
         self._reaching: dict[EntryId | None, list[Case]] = defaultdict(list)
         for case in cases:
             self._reaching[self._resolve(case)].append(case)
@@ -98,14 +99,16 @@ class Planner:
             today = self._resolve(case)
             if entry not in self._table.entries and today and (nearest or today.key is None):
                 groups[entry].append(case)
-        planned = []
+        planned, taken = [], defaultdict[EntryId, set[Problem]](set)
         for entry, cases in groups.items():
             today = self._resolve(cases[0])
             assert today is not None
-            self._reaching[today] = [case for case in self._reaching[today] if case not in cases]
+            taken[today].update(case.problem for case in cases)
             plan = replace(self._blank(entry, self._table.entries[today], pinned=True), new=True)
             self._plan_pin(plan, cases[0].problem.shape, cases)
             planned.append(plan)
+        for entry, gone in taken.items():
+            self._reaching[entry] = [c for c in self._reaching[entry] if c.problem not in gone]
         return planned
 
     def _resolve(self, case: Case) -> EntryId | None:
