@@ -141,6 +141,13 @@ def test_a_follow_up_on_a_base_moves_keys_and_leaves_every_value_alone(tmp_path)
     assert {job.family for _, _, job in made.card.jobs} == {"whole"}
 
 
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_base_that_does_not_route_by_its_keys_is_a_caveat(tmp_path, exact):
+    write_donor(tmp_path, {"straight": {**ROUTING, "route_exact_only": exact}}, "now")
+    made = routed(simulation(tmp_path, routing_card(wins_at(100)), 'base = "now"'))
+    assert any("change kernel unmeasured" in note for note in made.results().notes) is not exact
+
+
 def test_route_waits_for_confirm_and_emit_waits_for_route(tmp_path):
     made = simulation(tmp_path, routing_card(wins_at(100))).sweep()
     with pytest.raises(InputError, match="`confirm` has not finished"):

@@ -25,6 +25,7 @@ from tunecamp.store.state import PlannedEntry, config_id, short_hash
 from tunecamp.tables import EntryId, TableSet
 from tunecamp.tables.audit import read_manifest
 from tunecamp.tables.emit import Decision, Emitted, emit, write
+from tunecamp.tables.formats import ROUTE_FLAG
 from tunecamp.tables.manifest import status_of
 
 TABLES = "tables"
@@ -136,6 +137,13 @@ class Results:
             notes += [
                 f"{table} is left out until `route` has measured it." for table in sorted(unused)
             ]
+        shipped = self.base.tables if self.base else {}
+        notes += [
+            f"The base's {table} lacks {ROUTE_FLAG}, so its keys do not decide the route today. "
+            "They were timed as if they did, and other shapes may change kernel unmeasured."
+            for table in sorted({key.planned.table for key in self.routed_keys} & shipped.keys())
+            if not shipped[table].metadata.get(ROUTE_FLAG)
+        ]
         return notes
 
     def _set_aside(self) -> Iterator[str]:
