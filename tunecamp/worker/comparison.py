@@ -21,7 +21,7 @@ from tunecamp.worker.messages import TORCH, Failure, Message, one_line, problem_
 from tunecamp.worker.operators import TorchOperator
 from tunecamp.worker.sampling import Sampler, Stopwatch, Subject, paired_samples
 
-_COMPILE_ERRORS = ("CompilationError", "PTXASError", "CompileTimeAssertionFailure")
+_COMPILE_ERRORS = ("CompilationError", "PTXASError")
 
 
 @dataclass(frozen=True)

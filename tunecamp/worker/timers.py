@@ -40,8 +40,8 @@ class Span(Protocol):
 def capturing() -> Iterator[Any]:
     """Captures the block into the graph that it yields.
 
-    `torch.cuda.graph` would also collect garbage and empty the allocator's cache each time, which
-    costs many times more than a whole comparison.
+    `torch.cuda.graph` would also wait for the device and empty the allocator's cache each time,
+    which costs many times more than a whole comparison.
     """
     graph, stream = _cuda.CUDAGraph(), _cuda.Stream()
     stream.wait_stream(_cuda.current_stream())
