@@ -58,9 +58,7 @@ class Configs:
         """A pin was measured on this shape, and is final. A bucket knows only M, so its config is
         held against the cost model, which also knows the channels and the filter."""
         family, shape = BY_NAME[name], problem.shape
-        m = family.m(shape)
-        # Keys have no place for groups, so a grouped layer would hit another layer's pin.
-        key = "" if "groups" in shape else family.key(shape)
+        key, m = family.key(shape), family.m(shape)
         table = self._tables.get(name)
         entry = table.lookup(key, m, family.variants(problem)) if table else None
         config = table.entries[entry] if table and entry else portable(name, m)

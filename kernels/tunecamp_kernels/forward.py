@@ -61,7 +61,7 @@ def _plan_1d(layer: Layer, tables: str | None, device: Device) -> Run:
         # One channel would fill a sixteenth of a matrix product's step.
         return depthwise.plan(layer, device)
     table = configs.tables_for(tables, device.name).get(line.FAMILY)
-    entry = table.lookup(line.key(layer.shape), layer.M, ()) if table else None
+    entry = table.lookup(layer.shape.shape.key, layer.M, ()) if table else None
     return line.plan(layer, table.entries[entry] if table and entry else line.PORTABLE, device)
 
 

@@ -119,3 +119,14 @@ def test_every_problem_has_suggestions_that_the_family_would_not_skip(family, ta
 def test_a_family_refuses_a_shape_that_it_does_not_serve(family):
     with pytest.raises(ValueError, match="needs"):
         family.m(Shape(M=64, N=64, K=64))
+
+
+def test_a_campaign_and_conv2d_give_a_grouped_layer_the_same_pin_of_its_own(tmp_path):
+    family = next(family for family in FAMILIES if family.name == "conv_3x3_nhwc")
+    shapes = {16: conv(64, 56, 64), 32: conv(64, 56, 64, groups=2)}
+    pins = {family.key(s.shape): Tiles(BLOCK_N=n).config for n, s in shapes.items()}
+    found = tables(tmp_path, conv_3x3_nhwc={"shapes": pins})
+    for block_n, shape in shapes.items():
+        assert router.choose(Layer.of(shape, "nhwc"), "fp16", found, HOPPER)[1] == [
+            Tiles(BLOCK_N=block_n).config
+        ]

@@ -100,10 +100,8 @@ class Side:
             return "shapes", tuned
         tables = self._tables_of(family)
         for table in tables:
-            # Keys have no place for groups, so a grouped layer would hit another layer's pin.
-            key = "" if "groups" in case.shape and "groups" not in case.key else case.key
             serves = shapes_for(table, tables, [case.problem.shape])
-            if serves and (entry := table.lookup(key, case.m, case.variants)):
+            if serves and (entry := table.lookup(case.key, case.m, case.variants)):
                 return entry.section, table.entries[entry]
         if self.arm.tables is not None:
             raise Refused(f"its tables have no entry of {family} for it")

@@ -75,7 +75,8 @@ class ConvFamily(PlannedFamily):
         return conv
 
     def key(self, shape: Shape) -> str:
-        return ConvShape.of(shape).key
+        """It names the groups where there are several, so that no layer takes another's pin."""
+        return ConvShape.of(shape).shape.key
 
     def m(self, shape: Shape) -> int:
         conv = self.conv(shape)

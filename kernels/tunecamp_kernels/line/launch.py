@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tunecamp.family import Config, Value, for_backend
-from tunecamp.shapes import ConvShape
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
@@ -32,11 +31,6 @@ PORTABLE: Config = {
 _MOST_TAPS = 16
 _MOST_SPAN = 48
 """Windows are unrolled and held in registers, which bounds their taps and their elements."""
-
-
-def key(conv: ConvShape) -> str:
-    """Unlike a key of conv2d's tables, it has the groups."""
-    return conv.shape.key
 
 
 def fits_window(layer: Layer) -> bool:

@@ -37,7 +37,7 @@ class _Signals(ConvFamily):
         return Layer.of(self.conv(problem.shape), "nchw")._replace(sh=1, dh=1)
 
     def key(self, shape: Shape) -> str:
-        return launch.key(self.conv(shape))
+        return self.conv(shape).shape.key
 
     def resize(self, shape: Shape, m: int) -> Shape | None:
         conv = self.conv(shape)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from tunecamp.family import Config, Grid, Problem, Shape, Tensors, Value, Work
+from tunecamp.family import Config, Grid, Problem, Tensors, Value, Work
 from tunecamp.shapes import ConvShape
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.device import Device, current_device
@@ -48,10 +48,6 @@ class WeightGradient(ConvFamily):
     def accepts(self, conv: ConvShape) -> bool:
         # The spare bit covers the pixels of a step that hangs over the end.
         return conv.N * conv.P * conv.Q < 1 << DIVIDEND_BITS - 1
-
-    def key(self, shape: Shape) -> str:
-        """Unlike the forward families' keys, it names the groups where there are several."""
-        return ConvShape.of(shape).shape.key
 
     def layer(self, problem: Problem) -> Layer:
         return Layer.of(self.conv(problem.shape), "nhwc")
