@@ -12,7 +12,7 @@ import pytest
 
 from support import PLUGINS, alive
 from tunecamp.bench.launcher import Launcher
-from tunecamp.bench.pool import CompilePool
+from tunecamp.bench.pool import CompilePool, usable_cores
 from tunecamp.bench.warden import Warden
 from tunecamp.shapes import Problem, Shape
 from tunecamp.worker.messages import TARGETS
@@ -71,6 +71,27 @@ def test_shapes_that_share_a_binary_compile_it_once(launcher, folder):
             len(pool._binaries) == 2
         )  # 1000 is no multiple of 16, so Triton specialises it apart.
     assert len(list(folder.glob("cache/*/add.cubin"))) >= 2
+
+
+def test_trials_that_share_some_binaries_never_compile_one_side_by_side():
+    cache, built = set(), []
+
+    class Compiler:
+        memory_bytes = 0
+
+        def call(self, method, timeout_s, family, problem, config=None):
+            if method == "compile":
+                missing = set(config["NEEDS"]) - cache
+                built.extend(missing)
+                time.sleep(0.2)
+                cache.update(missing)
+            return {"status": "ok", "binaries": list(config["NEEDS"]) if config else []}
+
+    pool = CompilePool(Compiler, 4, 60)
+    futures = [submit(pool, NEEDS=needs) for needs in ("a", "ab", "ac", "cb", "d")]
+    assert [future.result(timeout=60) for future in futures] == [None] * 5
+    pool.close()
+    assert sorted(built) == list("abcd")
 
 
 def test_an_endless_compile_ends_with_its_child_and_queueing_costs_the_others_nothing(
@@ -134,3 +155,21 @@ def test_what_cannot_be_replayed_is_left_to_the_timing_worker(launcher, tmp_path
     with pool_of(launcher, path=tmp_path / "faults.py") as pool:
         assert submit(pool).result() is None
         assert "no GPU here" in pool.unavailable
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 192),
+        ({"cpu.max": "max 100000"}, 192),
+        ({"cpu.max": "350000 100000"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 192),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_a_containers_quota_bounds_the_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(192), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert usable_cores(tmp_path) == cores

@@ -1,16 +1,19 @@
 """Compiles on all cores, from one queue, in workers that have no GPU context.
 
 A trial is first replayed without compiling, which names its binaries. Only the first trial to name
-them compiles; the others share its result, whatever their shape or stage.
+them compiles; the others share its result, whatever their shape or stage. One that shares only some
+of its binaries waits until those are in Triton's cache.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeAlias
 
 from tunecamp.bench.interface import Outcome
@@ -26,10 +29,19 @@ Compiled: TypeAlias = "Future[Outcome | None]"
 """Resolves to the failure, or to None if the trial may go to the device."""
 
 _MAX_GROWTH_BYTES = 2**29
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+"""In each version of Linux's control groups: the CPU time allowed, and its period."""
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container sees all the host's cores, however few its quota lets it keep busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # No quota reads "max", or -1.
+            quota, period = (int(word) for n in names for word in (cgroup / n).read_text().split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 class CompilePool:
@@ -41,6 +53,7 @@ class CompilePool:
         self._lock = threading.Lock()
         self._trials: dict[tuple[str, Problem, str, bool], Compiled] = {}
         self._binaries: dict[tuple[str, ...], Compiled] = {}
+        self._first_to_name: dict[str, Compiled] = {}
         self._busy: dict[Compiled, Worker] = {}
         self.unavailable: str | None = None
         """Why workers cannot start. The timing worker then compiles for itself."""
@@ -62,6 +75,9 @@ class CompilePool:
             unfinished = {compiled for compiled in compiles if not compiled.done()}
             self._trials = {k: v for k, v in self._trials.items() if v not in unfinished}
             self._binaries = {k: v for k, v in self._binaries.items() if v not in unfinished}
+            self._first_to_name = {
+                k: v for k, v in self._first_to_name.items() if v not in unfinished
+            }
             for compiled in unfinished:
                 _settle(compiled, None)
                 if worker := self._busy.get(compiled):
@@ -79,12 +95,26 @@ class CompilePool:
                     _settle(result, _failure(plan))
                     return
                 first = self._binaries.setdefault(tuple(plan["binaries"]), result)
+                owners = {self._first_to_name.setdefault(b, first) for b in plan["binaries"]}
             if first is result:
-                _settle(result, _failure(self._ask("compile", trial, result)))
+                self._compile(trial, result, after=owners - {result})
             else:
                 first.add_done_callback(
                     lambda done: _settle(result, done.exception() or done.result())
                 )
+        except BaseException as error:
+            _settle(result, error)
+
+    def _compile(self, trial: Message, result: Compiled, after: Collection[Compiled]) -> None:
+        def queue_again(_: Compiled) -> None:
+            with suppress(RuntimeError):  # The pool has been closed.
+                self._threads.submit(self._compile, trial, result, after)
+
+        if unfinished := [earlier for earlier in after if not earlier.done()]:
+            unfinished[0].add_done_callback(queue_again)
+            return
+        try:
+            _settle(result, _failure(self._ask("compile", trial, result)))
         except BaseException as error:
             _settle(result, error)
 
