@@ -17,7 +17,8 @@ from tunecamp.bench.local import Assignment
 from tunecamp.bench.machine import LocalMachine
 from tunecamp.bench.oneoff import OneOff
 from tunecamp.bench.stacks import Stack
-from tunecamp.errors import InputError
+from tunecamp.bench.worker import WorkerError
+from tunecamp.errors import InputError, MachineError
 from tunecamp.progress import Progress
 from tunecamp.settings import Timing
 from tunecamp.store.state import Case
@@ -191,3 +192,16 @@ def test_an_error_in_the_reference_names_the_plug_ins_line(tmp_path):
         pytest.raises(InputError, match=r"KeyError: 'y' .*mine.py, line \d+"),
     ):
         measure(rig, [GOOD])
+
+
+@pytest.mark.parametrize(
+    ("kind", "blame"),
+    [("OSError", MachineError), ("PermissionError", MachineError), ("KeyError", InputError)],
+)
+def test_a_cache_that_cannot_be_written_is_not_the_kernels_fault(rig, monkeypatch, kind, blame):
+    def call(*_, **__):
+        raise WorkerError(kind, "it failed")
+
+    monkeypatch.setattr(rig._prepared_timer(), "call", call)
+    with pytest.raises(blame, match="it failed"):
+        rig.run(Job("coarse", "double", CASE, GOOD))

@@ -233,10 +233,10 @@ class LocalRig:
             answer: Message = worker.call(method, START_TIMEOUT_S, deadlines_s, **arguments)
         except WorkerError as error:
             self.renew()
-            if error.kind == "OSError":
+            if error.kind in ("OSError", "PermissionError"):  # Not a missing file of the plug-in.
                 raise MachineError(
                     f"Stack '{self._name}' failed for a reason that is no config's fault: {error}.",
-                    "Check the disk's free space, then run the same command again.",
+                    "Check the free space and permissions of Triton's cache, then run it again.",
                 ) from error
             raise self._plugin_fault(f"{job.family} on {job.case.id}: {error}") from error
         except WorkerLost as lost:
