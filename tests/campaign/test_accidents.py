@@ -169,3 +169,14 @@ def test_a_config_that_is_unsafe_as_a_donor_is_no_other_entrys_candidate(tmp_pat
     simulation = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR, "M=1000": {"TILE": 1}}})
     assert simulation.run().outcome()["M=100"] == (0, "unsafe_on_other_shape")
     assert simulation.results().next_stage == "emit-tables"
+
+
+def test_a_config_that_is_wrong_as_a_donor_in_the_search_is_not_picked_elsewhere(tmp_path):
+    def cost(config, case, stack):
+        if (config["TILE"], case.m, card.jobs[-1][2].stage) == (1, 1000, "coarse"):
+            return "wrong_result"
+        return {100: (100, 50, 80), 1000: (100, 80, 50)}[case.m][config["TILE"]]
+
+    card = Card(cost)
+    simulation = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR, "M=1000": {"TILE": 1}}})
+    assert simulation.run().outcome()["M=100"] == (2, "confirmed")

@@ -16,9 +16,10 @@ from typing import Protocol, TypeAlias, TypeVar
 from tunecamp.bench.interface import Job
 from tunecamp.campaign.space import Space
 from tunecamp.family import Config, Value
+from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.stats import geomean, row_gain
 from tunecamp.settings import Rule
-from tunecamp.store.row import DONOR_INVALID, UNSAFE, Key, Row, Stage
+from tunecamp.store.row import DONOR_INVALID, Key, Row, Stage
 from tunecamp.store.state import Case, PlannedEntry, config_id
 
 T = TypeVar("T")
@@ -239,8 +240,8 @@ class Board:
         return kept
 
     def _learn(self, row: Row) -> None:
-        if row.status in UNSAFE:
-            self._unsafe.setdefault(row.config, row)
+        for arm in unsafe_arms(row):
+            self._unsafe.setdefault(arm.config, arm)
 
     def _screen(self, target: Target, indices: list[int]) -> None:
         """A bucket's shapes differ, so a config needs only half of them in its favour."""

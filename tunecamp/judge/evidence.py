@@ -16,10 +16,10 @@ STAGES: tuple[Stage, ...] = ("limit", "pilot", "control", "confirm")
 
 def has_a_say(row: Row) -> bool:
     """A pilot chose the rounds, so its times have none. What it shows to be unsafe still is."""
-    return row.stage != "pilot" or any(_unsafe_arms(row))
+    return row.stage != "pilot" or any(unsafe_arms(row))
 
 
-def _unsafe_arms(row: Row) -> Iterator[Row]:
+def unsafe_arms(row: Row) -> Iterator[Row]:
     """One entry's donor may be another's candidate. Each arm is given as a row of its own."""
     if row.status in UNSAFE:
         yield row
@@ -51,7 +51,7 @@ class Evidence:
         self.repeats = max([repeats, *(r.repeat + 1 for r in counting if r.stage == "confirm")])
         self.noise = NoiseFloor(counting)
         self._rows = {(row.setup, row.key): row for row in counting}
-        self._unsafe = {(a.family, a.config): a for row in counting for a in _unsafe_arms(row)}
+        self._unsafe = {(a.family, a.config): a for row in counting for a in unsafe_arms(row)}
 
     def trials(self, entry: PlannedEntry, config: Config) -> Iterator[Trial]:
         identity, rival = config_id(config), self.state.rival(entry)
