@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from simulation import Card, SimulatedRig, Simulation, tiles
+from tunecamp.campaign.board import score
 from tunecamp.campaign.budget import parse_duration
 from tunecamp.campaign.replay import replay
 from tunecamp.campaign.space import Space, overridden
@@ -61,6 +63,16 @@ def test_all_shapes_climb_only_if_that_pays_on_the_first_five(tmp_path, stages, 
     trials = Counter(row.m for row in simulation.rows("coarse"))
     assert sum(count > Search().neighbours for count in trials.values()) == climbers
     assert picks == {m: {"TILE": t, "DEPTH": 64, "STAGES": 3} for m, t in BEST_TILE.items()}
+
+
+@pytest.mark.parametrize(
+    ("samples_us", "donor_samples_us"), [([5.0, 13.0], [10.0, 10.0]), ([5.0, 5.0], [26.0, 10.0])]
+)
+def test_an_interrupted_round_does_not_move_a_trials_score(tmp_path, samples_us, donor_samples_us):
+    row = searched(tmp_path, "")[0].rows("coarse")[0]
+    row = replace(row, samples_us=samples_us, donor_samples_us=donor_samples_us)
+    assert score([row], paired=True) == pytest.approx(2)
+    assert score([row], paired=False) == pytest.approx(1 / 5)
 
 
 @pytest.mark.parametrize("strategy", ["race", "protocol"])

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias, TypeVar
 
 from tunecamp.bench.interface import Job
@@ -73,9 +73,15 @@ def score(rows: Sequence[Row], *, paired: bool) -> float | None:
     """None unless every row is good."""
     values = [
         row_gain(row) if paired else 1 / row.time_us if row.status == "ok" and row.time_us else None
-        for row in rows
+        for row in (quickest(row) if row.stage == "coarse" else row for row in rows)
     ]
     return geomean(filter(None, values)) if all(values) else None
+
+
+def quickest(row: Row) -> Row:
+    """With only each arm's quickest sample. A trial's two cannot outvote an interrupted one."""
+    ours, donors = (sorted(each or ())[:1] for each in (row.samples_us, row.donor_samples_us))
+    return replace(row, samples_us=ours, donor_samples_us=donors, time_us=min(ours, default=None))
 
 
 class Board:

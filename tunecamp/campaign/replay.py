@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tunecamp.bench.interface import Job
-from tunecamp.campaign.board import Board, Target, score
+from tunecamp.campaign.board import Board, Target, quickest, score
 from tunecamp.campaign.space import Space
 from tunecamp.campaign.sweep import drive, search_family
 from tunecamp.errors import InputError
@@ -61,8 +61,8 @@ def replay(records: Records, search: Search) -> Replayed:
     rows = [r for r in records.rows(["donor", "coarse"]) if r.setup == state.tuning.setup]
     trials: dict[tuple[str, str], dict[str, Row]] = {}
     for row in rows:
-        if row.stage == "coarse":
-            trials.setdefault((row.family, row.problem), {})[row.config] = row
+        if row.stage == "coarse":  # The spread of two rounds would make ties of clear wins.
+            trials.setdefault((row.family, row.problem), {})[row.config] = quickest(row)
     donors, used = {row.key: row for row in rows if row.stage == "donor"}, set[Key]()
 
     def answer(jobs: list[Job]) -> dict[Key, Row]:
