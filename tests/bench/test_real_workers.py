@@ -117,6 +117,18 @@ def test_a_faulty_donor_is_not_the_candidates_fault(rig, fault, status):
     assert row.time_us > 0
 
 
+@pytest.mark.parametrize(("fault", "status"), [("segfault", "crashed"), ("poison", "launch_error")])
+def test_a_fault_in_the_middle_of_the_rounds_is_blamed_on_the_arm_that_ran(rig, fault, status):
+    rig.renew()
+    late = {"FAULT": fault, "AFTER": 10, "DELAY_MS": 1}
+    as_config, as_donor = (
+        Job("final", "double", CASE, *arms, rounds=20) for arms in ((late, GOOD), (GOOD, late))
+    )
+    rows = OneOff("main", rig, 0, Progress()).measure([as_config, as_donor], "")
+    assert (rows[as_config.key].status, rows[as_config.key].donor_status) == (status, None)
+    assert (rows[as_donor.key].status, rows[as_donor.key].donor_status) == ("ok", status)
+
+
 def test_a_candidate_killed_for_the_memory_of_others_gets_a_fresh_worker(rig):
     rows = measure(rig, [{**GOOD, "LEAK": n} for n in range(25)])
     assert {row.status for row in rows} == {"ok"}

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from tunecamp.worker.messages import Failure
 
 poisoned = False
 hoard = {}
+calls = Counter()
 
 
 class Unheard(Exception):
@@ -67,7 +69,9 @@ class Double(Family):
         torch.mul(tensors["x"], 2, out=tensors["out"])
         if config["FAULT"] == "wrong":
             tensors["out"][-1] = 0
-        misbehave(config["FAULT"], tensors)
+        calls[config["FAULT"]] += 1
+        if calls[config["FAULT"]] > config.get("AFTER", 0):
+            misbehave(config["FAULT"], tensors)
 
     def reference(self, problem, tensors):
         return tensors["x"].double() * 2

@@ -74,8 +74,10 @@ class Comparer:
             expectation = self._expect(family, problem, job["seed"])
             with self._classified():
                 arms = self._arms(job, family, problem, expectation)
-                self._phase("launch", "config")
-                samples = paired_samples([arm.sampler for arm in arms.values()], job["rounds"])
+                names, samplers = list(arms), [arm.sampler for arm in arms.values()]
+                samples = paired_samples(
+                    samplers, job["rounds"], lambda index: self._phase("launch", names[index])
+                )
                 if job["fresh"]:
                     for name, arm in arms.items():
                         self._phase("launch", name)

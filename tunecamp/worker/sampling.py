@@ -125,12 +125,19 @@ class Stopwatch:
         return torch.ones(3 * self._l2_bytes // 4, dtype=torch.float32, device=self._device)
 
 
-def paired_samples(samplers: Sequence[Sampler], rounds: int) -> list[list[float]]:
-    """Each sampler's samples. The order alternates, so that drift favours neither."""
+def paired_samples(
+    samplers: Sequence[Sampler], rounds: int, announce: Callable[[int], None] = lambda _: None
+) -> list[list[float]]:
+    """Each sampler's samples. The order alternates, so that drift favours neither.
+
+    `announce` is given a sampler's index whenever it takes over.
+    """
     samples: list[list[float]] = [[] for _ in samplers]
-    order = list(range(len(samplers)))
+    order, running = list(range(len(samplers))), None
     for _ in range(rounds):
         for index in order:
+            if index != running:
+                announce(running := index)
             samples[index].append(samplers[index].sample_us())
         order.reverse()
     return samples
