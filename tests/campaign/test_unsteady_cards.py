@@ -87,6 +87,7 @@ def test_a_lasting_load_is_exit_3_and_the_command_resumes_after_it(tmp_path, str
         simulation.sweep()
     assert caught.value.exit_code == 3
     assert 60 <= card.now < 65
+    assert "sweep" in simulation.records.state.seconds
     card.now += 1000
     assert simulation.run().outcome() == WON
     assert len(simulation.rows("donor")) == 2

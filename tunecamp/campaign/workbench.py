@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from tunecamp.bench.fleet import FleetRig
@@ -13,7 +14,7 @@ from tunecamp.bench.machine import Machine
 from tunecamp.bench.meter import Meter
 from tunecamp.bench.stacks import Stack
 from tunecamp.campaign.file import NAME, Campaign, as_name
-from tunecamp.errors import InputError
+from tunecamp.errors import InputError, TunecampError
 from tunecamp.progress import Progress
 from tunecamp.store.records import Records
 from tunecamp.store.row import Key, Row
@@ -84,8 +85,9 @@ class Workbench:
                     break
                 except _BaselineReset:
                     continue
-        except KeyboardInterrupt:
-            self._charge(name)
+        except (KeyboardInterrupt, TunecampError):
+            with suppress(TunecampError):  # A full disk must not hide why the stage stopped.
+                self._charge(name)
             raise
         self.records.measurements.compact()
         state.unfinished.remove(name)
