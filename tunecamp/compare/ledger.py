@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import filelock
 
 from tunecamp import codec
 from tunecamp.bench.interface import Job
 from tunecamp.bench.meter import Meter
-from tunecamp.errors import InputError, MachineError
+from tunecamp.errors import InputError
 from tunecamp.files import write_atomically, writing
 from tunecamp.shapes.text import read_text
+from tunecamp.store.lock import lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import CONFIRM_STAGES, SWEEP_STAGES, Key, Row
 from tunecamp.store.state import FORMAT, as_json
@@ -92,14 +91,7 @@ def _owned(folder: Path) -> Iterator[None]:
                     "Name a new or empty folder with --records.",
                 )
             _write_state(folder, _State())
-        lock = filelock.FileLock(folder / ".lock")
-        with suppress(filelock.Timeout):
-            lock.acquire(timeout=2)
-    if not lock.is_locked:
-        raise MachineError(
-            f"{folder}: another comparison is writing these records.",
-            "Wait for it to finish, or give this one its own folder with --records.",
-        )
+    lock = lock_folder(folder)
     try:
         yield
     finally:

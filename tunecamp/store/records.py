@@ -8,18 +8,16 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
 from tunecamp import codec
-from tunecamp.errors import InputError, MachineError
-from tunecamp.files import decode, read_bytes, write_atomically, writing
+from tunecamp.errors import InputError
+from tunecamp.files import decode, read_bytes, write_atomically
+from tunecamp.store.lock import LOCK, lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import SWEEP_STAGES, Row, Stage
 from tunecamp.store.state import Source, State, as_json, short_hash
 from tunecamp.tables import TableSet, read_tables
 
 _STATE = "campaign.json"
-_LOCK = ".lock"
 _MAX_STATE_BYTES = 2**29
 
 
@@ -89,19 +87,10 @@ class Records:
 
     @contextmanager
     def owned(self, wait_s: float = 2.0) -> Iterator[None]:
-        """Makes this process the folder's one writer. A dead holder's lock is free at once."""
+        """Makes this process the folder's one writer."""
         self._refuse_foreign_folder()
         created = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
-        lock = filelock.FileLock(self.folder / _LOCK)
-        with writing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with suppress(filelock.Timeout):
-                lock.acquire(timeout=wait_s)
-        if not lock.is_locked:
-            raise MachineError(
-                f"{self.folder}: another tunecamp command is writing these records.",
-                "Wait for it to finish, or give this one its own folder with --records.",
-            )
+        lock = lock_folder(self.folder, wait_s)
         self._state = None
         try:
             self.measurements.last_number()  # Damage is reported before anything is changed.
@@ -123,8 +112,8 @@ class Records:
         if self.started or not self.folder.is_dir():
             return
         names = {path.name for path in self.folder.iterdir()}
-        unfinished_start = {_LOCK, "donor", "base", f".{_STATE}.partial"}
-        if names and not (_LOCK in names and names <= unfinished_start):
+        unfinished_start = {LOCK, "donor", "base", f".{_STATE}.partial"}
+        if names and not (LOCK in names and names <= unfinished_start):
             raise InputError(
                 f"{self.folder}: the folder is not empty, and has no {_STATE}.",
                 "Name a new or empty folder with --records.",
