@@ -32,7 +32,7 @@ from tunecamp.store.state import TUNING_STACK, Case
 
 GAINS = (1.03, 1.07)
 SIZES = ((2**17, 150), (2**20, 250), (2**22, 200), (2**24, 200), (2**25, 240), (2**26, 240))
-"""Elements and multiply-adds, for about 3 to 500 µs on an H100."""
+"""Elements and multiply-adds, for about 2 to 550 µs on an H200."""
 FAST, SLOW = {"PACE": "fast"}, {"PACE": "slow"}
 _CALIBRATION_STEPS = 6
 _CALIBRATION_REPEATS = 5
