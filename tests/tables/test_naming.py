@@ -5,6 +5,7 @@ import pytest
 from tables.samples import MOE, config, conv_set, nearest_body, single
 from tunecamp.errors import InputError
 from tunecamp.tables import read_tables
+from tunecamp.tables.coverage import coverage_notes
 from tunecamp.tables.emit import emit, starter, write
 from tunecamp.tables.naming import parse_name
 
@@ -81,3 +82,36 @@ def test_a_name_gives_the_kernel_and_what_it_fixes(path, format, kernel, sizes, 
     name = parse_name(path)
     assert (name.format, name.arch, name.kernel) == (format, "Old", kernel)
     assert (name.sizes, name.dtype) == (sizes, dtype)
+
+
+@pytest.mark.parametrize(
+    ("version", "folder"),
+    [
+        ("3.10.1", "triton_3_10_1"),
+        ("3.7.0rc1", "triton_3_7_0"),
+        ("3.6.0+git123", "triton_3_6_0"),
+        ("3.6.0+rocm7.1.0.git123", "triton_3_6_0"),
+        ("3.4.0.post1", "triton_3_4_0"),
+        ("3.8.0.dev20260101", "triton_3_8_0"),
+        ("../unknown", "triton_3_1_0"),
+        (None, "triton_3_1_0"),
+    ],
+)
+def test_sglangs_folder_holds_only_numbers_which_its_loader_can_sort(version, folder):
+    (path,) = emitted(SGLANG.replace("3_1_0", "3_1_0a0"), "GPU", triton_version=version).files
+    assert path.partition("/")[0] == folder
+
+
+@pytest.mark.parametrize(
+    ("path", "warned"),
+    [
+        (f"triton_3_7_0/{MOE}", False),
+        (f"triton_3_7_0rc1/{MOE}", True),
+        (f"triton_3_6_0+git123/{MOE}", True),
+        (LORA.replace("3_1_0", "3_7_0rc1"), False),  # That loader sorts the folders as text.
+    ],
+)
+def test_a_folder_that_breaks_sglangs_search_is_warned_of(path, warned):
+    (table,) = single(path, nearest_body(1)).tables.values()
+    assert (table.format, table.path) == ("sglang", path)
+    assert any("fails on the folder" in note.message for note in coverage_notes(table)) == warned

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tunecamp.tables import formats
 from tunecamp.tables.entry import ANY, EntryId, holds_pins
 from tunecamp.tables.findings import Finding
-from tunecamp.tables.naming import why_unread
+from tunecamp.tables.naming import unsortable_folder, why_unread
 from tunecamp.tables.table import Table
 
 # vLLM's and SGLang's tuners cover M from 1 to 4096, in steps of at most 2×.
@@ -54,6 +54,12 @@ def _gaps(table: Table) -> Iterator[Finding]:
 def _unread(table: Table) -> Iterator[Finding]:
     if why := why_unread(table.name):
         yield Finding("unread", table.family, f"The library never opens {table.path}: {why}.")
+    if folder := unsortable_folder(table.name):
+        message = (
+            f"The sglang loader fails on the folder {folder} whenever it searches other Triton "
+            "versions. Name the folder by the release's numbers alone."
+        )
+        yield Finding("unread", table.family, message)
     if table.name.format in formats.NEAREST_M:
         for key in table.metadata:
             if key != formats.TRITON_VERSION or not allows_triton_version(table):

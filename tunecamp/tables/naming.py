@@ -28,7 +28,9 @@ _DEVICE_FILE = re.compile(
 )
 _OPTION = re.compile(r",([a-z_]+)=(\[[^\]]*\]|[^,]*)")
 _SIZE = re.compile(r"([A-Za-z]\w*)=([0-9]+)")
-_VERSION_FOLDER = re.compile(r"triton_[0-9]+_[0-9]+\w*")
+_RELEASE = re.compile(r"[0-9]+(?:\.[0-9]+)+")
+_RELEASE_FOLDER = re.compile(r"triton(?:_[0-9]+){2,}")
+_VERSION_FOLDER = re.compile(r"triton_[0-9]+_[0-9][\w+-]*")
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 _NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f/\\:*?"<>|]')
 _KERNEL_WITH = {"E": "fused_moe", "dstate": "selective_state_update"}
@@ -90,8 +92,8 @@ def renamed(name: TableName, arch: str, device: str, triton_version: str | None)
     """The name under which the table's library looks for it on another GPU."""
     *folders, file = name.path.split("/")
     if match := _DEVICE_FILE.fullmatch(file):
-        if folders and triton_version:
-            folders = [_version_folder(triton_version)]
+        if folders:
+            folders = [_version_folder(triton_version or "", folders[0])]
         options = match["options"]
         if name.dtype in _UNNAMED_DTYPES:
             options = options.replace(f",dtype={name.dtype}", "")
@@ -140,6 +142,13 @@ def why_unread(name: TableName) -> str | None:
     return None
 
 
+def unsortable_folder(name: TableName) -> str | None:
+    """The table's version folder, if SGLang's MoE loader cannot read it as numbers."""
+    folder = name.path.rpartition("/")[0]
+    listed = name.format == SGLANG and name.kernel == "fused_moe" and folder
+    return folder if listed and not _RELEASE_FOLDER.fullmatch(folder) else None
+
+
 def _word(word: str) -> str:
     """Lets a name from outside into a path only if it cannot leave its folder."""
     if not _PLAIN_WORD.fullmatch(word):
@@ -157,8 +166,15 @@ def _named(path: str) -> TableName:
     return name
 
 
-def _version_folder(triton_version: str) -> str:
-    return _word(f"triton_{triton_version.partition('+')[0].replace('.', '_')}")
+def _version_folder(triton_version: str, donors: str) -> str:
+    """The folder of a version's release, or else of the donor's: triton_3_7_0 for 3.7.0rc1.
+
+    SGLang first tries the version as Triton spells it. It then sorts all folders by their parts
+    as integers, so one named triton_3_7_0rc1 would make every look-up that gets that far raise.
+    """
+    donors_version = donors.removeprefix("triton_").replace("_", ".")
+    release = _RELEASE.match(triton_version) or _RELEASE.match(donors_version)
+    return _word("triton_" + release[0].replace(".", "_")) if release else donors
 
 
 def _folded(name: str) -> str:
