@@ -178,6 +178,21 @@ def test_a_routing_table_is_noted_with_the_keys_that_it_moves():
     assert "every eligible shape" in inexact.notes[0].message
 
 
+@pytest.mark.parametrize("flag", [True, 1, "yes", "false", False, 0, "", None])
+def test_the_route_flag_is_read_by_its_truth_as_aiter_does(flag):
+    body = {"route_exact_only": flag, "shapes": {SMALL: config()}}
+    tables = single("gfx1100-CONV-OWN.json", body)
+    assert [note.kind for note in audit(tables, tables).notes] == ["routing" if flag else "m_gap"]
+    assert all("every eligible" not in note.message for note in audit(tables, tables).notes)
+    emitted = emit(tables, [], arch="sm_90", device="GPU", about={})
+    assert list(emitted.manifest["left_out"]) == (["conv_own"] if flag else [])
+
+
+def test_a_route_flag_in_other_letter_case_is_warned_of():
+    tables = single("gfx1100-CONV-OWN.json", {"Route_Exact_Only": True, "any": config()})
+    assert [note.kind for note in audit(tables, tables).notes] == ["unread"]
+
+
 def test_an_architecture_that_the_donor_already_names_is_no_problem():
     tables = conv_set(conv_1x1=conv_body() | {"_note": "cloned from gfx1100"})
     assert audit(tables, tables).ok

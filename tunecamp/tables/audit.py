@@ -110,8 +110,8 @@ def _routing(table: Table) -> Iterator[Finding]:
         return
     keys = [entry.key or "" for entry in table.entries if entry.section == "shapes"]
     moved = f"{len(keys)} keys" if len(keys) != 1 else "1 key"
-    if table.metadata.get(ROUTE_FLAG) is not True:
-        moved = f"every eligible shape (it lacks {ROUTE_FLAG}), and pins {moved}"
+    if not table.exact_only:
+        moved = f"every eligible shape ({ROUTE_FLAG} is not set), and pins {moved}"
     listed = f": {'; '.join(keys)}" if keys else ""
     yield Finding("routing", table.family, f"This table's kernel takes {moved}{listed}.")
 

@@ -89,7 +89,7 @@ class Comparison:
             message = (
                 f"{key} is {_shown(self.table, key)}, and {_shown(self.donor, key)} in the donor."
             )
-            if key == ROUTE_FLAG and self.routed and ours.get(key) is True:
+            if key == ROUTE_FLAG and self.routed and self.table.exact_only:
                 self._note("routing", f"{message} The manifest declares it.", EntryId(key))
             elif key == ROUTE_FLAG:
                 self._problem("route_flag", message, EntryId(key))

@@ -38,10 +38,9 @@ def _why_dead(table: Table, entry: EntryId) -> str:
 
 
 def _gaps(table: Table) -> Iterator[Finding]:
-    exact_only = table.metadata.get(formats.ROUTE_FLAG) is True
     for low, high, entry in table.steps:
         span = f"M from {low} to {high}" if high else f"M from {low} up"
-        if entry is None and not exact_only:
+        if entry is None and not table.exact_only:
             message = f"Nothing serves {span}, because there is no 'any'."
             yield Finding("m_gap", table.family, message)
         elif entry and entry.key:
@@ -74,6 +73,7 @@ def _misspelt(table: Table) -> Iterator[Finding]:
         if (
             holds_pins(bare.lower())
             or bare.lower() == "any"
+            or (bare.lower() == formats.ROUTE_FLAG and key != formats.ROUTE_FLAG)
             or formats.entry_at(table.format, bare.upper())
         ):
             message = f"The loader passes over '{key}', because of its letter case or spaces."

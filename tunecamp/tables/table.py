@@ -35,6 +35,7 @@ class Table:
         entries: every config, in file order.
         metadata: the top-level values that hold no entries.
         duplicates: where a key is written twice. As in `json.load`, the later value counts.
+        exact_only: whether `route_exact_only` is set. As for AITER, any truthy value sets it.
         routes: whether the table's keys decide which kernel runs.
         bounds: the only bounds of buckets that its loader tries.
     """
@@ -52,9 +53,8 @@ class Table:
         self._sort_members()
         self.entries: Mapping[EntryId, Config] = {e: m.value for e, m in self.members.items()}
         self.duplicates = tuple(dict.fromkeys(map(self.locate, _repeats(self.document.root))))
-        self.routes = (
-            self.family in formats.ROUTING_FAMILIES or self.metadata.get(formats.ROUTE_FLAG) is True
-        )
+        self.exact_only = bool(self.metadata.get(formats.ROUTE_FLAG))
+        self.routes = self.family in formats.ROUTING_FAMILIES or self.exact_only
         try:
             self.bounds = formats.bounds(self.format, self.kernel, self.metadata)
         except ValueError as error:
