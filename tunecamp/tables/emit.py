@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tunecamp.errors import InputError, suggestion
@@ -22,7 +22,7 @@ from tunecamp.tables.manifest import (
     status_of,
 )
 from tunecamp.tables.naming import TableName, nested_name, renamed, sibling_name
-from tunecamp.tables.output import write
+from tunecamp.tables.output import Emitted, write
 from tunecamp.tables.table import Table, TableSet
 
 if TYPE_CHECKING:
@@ -32,16 +32,6 @@ __all__ = ["Decision", "Emitted", "emit", "starter", "write"]
 
 KEPT_FROM_BASE = "kept from base"
 NOT_MEASURED = "not measured"
-
-
-@dataclass(frozen=True)
-class Emitted:
-    tables: TableSet
-    manifest: dict[str, Any]
-
-    @property
-    def files(self) -> Mapping[str, bytes]:
-        return self.tables.files
 
 
 def starter(defaults: Mapping[str, Config], arch: str = "default") -> TableSet:

@@ -12,23 +12,31 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tunecamp.errors import InputError
 from tunecamp.files import write_atomically, writing
 from tunecamp.tables.manifest import FILE_NAME, manifest_bytes, read_manifest
 from tunecamp.tables.naming import parse_name
-
-if TYPE_CHECKING:
-    from tunecamp.tables.emit import Emitted
-    from tunecamp.tables.table import TableSet
+from tunecamp.tables.table import TableSet
 
 CLAIMS = ".tunecamp-claims"
 _FORCE = "Move it away, choose another output folder, or replace it with `emit-tables --force`."
 
 Claims = set[tuple[str, str]]
 """Pairs of a table's path and a SHA-256 that an emit gave it."""
+
+
+@dataclass(frozen=True)
+class Emitted:
+    tables: TableSet
+    manifest: dict[str, Any]
+
+    @property
+    def files(self) -> Mapping[str, bytes]:
+        return self.tables.files
 
 
 def write(
