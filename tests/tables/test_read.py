@@ -180,6 +180,12 @@ def test_a_wrong_name_gets_its_cause(repo, spec, message):
         read_tables(f"{repo}{spec}")
 
 
+def test_a_files_extension_in_capitals_does_not_change_its_format(tmp_path):
+    save(tmp_path, {"gfx942-GEMM-A16W16.JSON": {"M_LEQ_1": {"a": 1}, "any": {"a": 2}}})
+    (found,) = read_tables(tmp_path / "gfx942-GEMM-A16W16.JSON").tables.values()
+    assert (found.format, found.path) == ("aiter-gemm", "gfx942-GEMM-A16W16.json")
+
+
 def test_one_family_in_two_files_is_ambiguous(tmp_path):
     save(tmp_path, {f"triton_3_{minor}_0/{MOE}": nearest_body(1) for minor in (1, 2)})
     with pytest.raises(InputError, match=r"triton_3_1_0.* and .*triton_3_2_0.* are both"):

@@ -54,7 +54,8 @@ def _located(text: str, base: Path | None) -> Path:
 def _from_file(path: Path) -> TableSet:
     folder = path.parent.resolve()
     full = (folder / path.name).as_posix()
-    name = parse_name(full) or loose_name(full)
+    usual = re.sub(r"(?i)\.json$", ".json", full)
+    name = parse_name(usual) or loose_name(usual)
     table = Table(name, read_bytes(path, "table", MAX_TABLE_BYTES), str(path))
     return TableSet(name.arch, [table], partial(git.clean_commit, folder, full.__eq__))
 
