@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunecamp.campaign.file import Campaign, bundled
+from tunecamp.campaign.file import Campaign, bundled, listed_shapes
 from tunecamp.errors import InputError
 
 LEAST = 'kernels = "k"\ndonor = "d"\n'
@@ -85,8 +85,18 @@ def test_calls_are_summed_and_backward_passes_count_only_in_a_list_of_nothing_el
     (tmp_path / "wgrad").write_text("5 MIOpenDriver conv -n 3 -F 4\nMIOpenDriver pool -n 3\n")
     campaign = read(tmp_path, LEAST + 'shapes = ["step", "wgrad"]')
     assert [(shape.N, count) for shape, count in campaign.calls().items()] == [(1, 4), (3, 5)]
-    (note,) = campaign.shape_notes()
-    assert note.startswith("wgrad: skipped 1 of its lines") and "'pool'" in note
+    backward, skipped = campaign.shape_notes()
+    assert backward == "step: left out 3 of its shapes, which are backward passes."
+    assert skipped.startswith("wgrad: skipped 1 of its lines") and "'pool'" in skipped
+
+
+def test_what_a_shape_reader_assumed_reaches_the_user(tmp_path, capsys):
+    (tmp_path / "net.csv").write_text("N,C,H,W,K,R,S\n1,2,8,8,4,3,3\n")
+    note = "net.csv: No column gives the padding, so it is 0."
+    campaign = read(tmp_path, LEAST + 'shapes = "net.csv"')
+    assert campaign.shape_notes() == [note]
+    assert listed_shapes([tmp_path / "net.csv"]) == campaign.shapes()
+    assert capsys.readouterr() == ("", note + "\n")
 
 
 def test_stacks_come_by_name_or_path_with_the_tuning_stack_first(tmp_path):

@@ -43,6 +43,17 @@ def test_json_is_one_document_and_needs_neither_torch_nor_pandas(tmp_path):
     assert result.stderr == "heavy: set()\n"
 
 
+def test_with_json_the_readers_notes_go_to_standard_error(tmp_path):
+    path = tmp_path / "net.csv"
+    path.write_text("N,C,H,W,K,R,S,flops,a\x1b[2J\n1,2,8,8,4,3,3,9,9\n")
+    result = run(path, "--json")
+    assert list(json.loads(result.stdout)) == ["shapes", "skipped"]
+    assert result.stderr.splitlines()[:-1] == [
+        "No column gives the padding, so it is 0.",
+        r"Ignored columns: flops, 'a\x1b[2J'.",
+    ]
+
+
 def test_the_table_shows_labels_as_text(tmp_path):
     path = tmp_path / "list.csv"
     path.write_text("[/b]:smile:\x1b[2Jé,1,2,3\nb,[red],2,3\nc,[red],2,3", encoding="utf-8")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
@@ -113,13 +114,8 @@ class Campaign:
         return _calls(self._lists.values())
 
     def shape_notes(self) -> list[str]:
-        """A line for each shape list of which something could not be read."""
-        return [
-            f"{Path(name).name}: skipped {len(found.skipped):,} of its lines, which "
-            f"`tunecamp shapes` lists. For the first, {found.skipped[0].reason}."
-            for name, found in self._lists.items()
-            if found.skipped
-        ]
+        """What was skipped, assumed or left out in reading the shape lists."""
+        return [note for name, found in self._lists.items() for note in _notes(Path(name), found)]
 
     @cached_property
     def _lists(self) -> dict[str, ShapeList]:
@@ -206,15 +202,30 @@ def bundled(name: str) -> Path:
 
 
 def listed_shapes(paths: Iterable[Path]) -> list[Shape]:
-    return list(_calls(map(read_shapes, paths)))
+    """The shapes of lists that a command names. Their notes go to standard error."""
+    lists = {path: read_shapes(path) for path in paths}
+    for path, found in lists.items():
+        for note in _notes(path, found):
+            print(note, file=sys.stderr)
+    return list(_calls(lists.values()))
+
+
+def _notes(path: Path, found: ShapeList) -> list[str]:
+    notes = list(found.notes)
+    if found.skipped:
+        notes.append(
+            f"skipped {len(found.skipped):,} of its lines, which `tunecamp shapes` lists. "
+            f"For the first, {found.skipped[0].reason}."
+        )
+    if backward := found.split_passes()[1]:
+        notes.append(f"left out {len(backward):,} of its shapes, which are backward passes.")
+    return [f"{path.name}: {note}" for note in notes]
 
 
 def _calls(lists: Iterable[ShapeList]) -> Counter[Shape]:
-    """A list's backward passes count only if it has nothing else."""
     calls: Counter[Shape] = Counter()
     for found in lists:
-        forward = [each for each in found.shapes if each.op in (None, "conv_fwd", "gemm")]
-        for listed in forward or found.shapes:
+        for listed in found.split_passes()[0]:
             calls[listed.shape] += listed.count
     return calls
 

@@ -67,6 +67,8 @@ def shapes(
         found.save(out)
     if as_json:
         typer.echo(json.dumps(found.to_json(), indent=2))
+        for note in found.notes:
+            typer.echo(note, err=True)
     else:
         _show(found)
 

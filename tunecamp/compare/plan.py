@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -44,15 +45,20 @@ class Plan:
 
 
 def read_lists(paths: Sequence[Path]) -> tuple[list[Listed], list[str]]:
-    """The shapes, and why others were left out. A family computes one operation, so a list that
-    mixes forward and backward passes gives only the forward ones."""
-    lists = [(path, read_shapes(path)) for path in paths]
-    listed = [each for _, found in lists for each in found.shapes]
-    skipped = [f"{path.name}:{s.line}: {s.reason}" for path, found in lists for s in found.skipped]
-    forward = [each for each in listed if each.op in (None, "conv_fwd", "gemm")]
-    if forward and (backward := len(listed) - len(forward)):
-        skipped.append(f"{backward} shapes of backward passes, in a list that has forward ones")
-    return forward or listed, skipped
+    """The shapes, and why others were left out. The readers' notes go to standard error now,
+    before any time is spent on a wrong assumption."""
+    listed: list[Listed] = []
+    skipped: list[str] = []
+    for path in paths:
+        found = read_shapes(path)
+        for note in found.notes:
+            print(f"{path.name}: {note}", file=sys.stderr)
+        measured, backward = found.split_passes()
+        listed += measured
+        skipped += [f"{path.name}:{each.line}: {each.reason}" for each in found.skipped]
+        if backward:
+            skipped.append(f"{path.name}: {len(backward):,} of its shapes are backward passes")
+    return listed, skipped
 
 
 def plan(sides: Mapping[str, Side], listed: Sequence[Listed]) -> Plan:

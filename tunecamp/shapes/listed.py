@@ -16,7 +16,8 @@ from tunecamp.shapes.text import quoted
 
 Op: TypeAlias = Literal["conv_fwd", "conv_bwd_data", "conv_bwd_weight", "gemm"]
 
-CONV_OPS: tuple[Op, ...] = ("conv_fwd", "conv_bwd_data", "conv_bwd_weight")
+_BACKWARD_OPS: tuple[Op, ...] = ("conv_bwd_data", "conv_bwd_weight")
+CONV_OPS: tuple[Op, ...] = ("conv_fwd", *_BACKWARD_OPS)
 MAX_SHAPES = 20_000
 MAX_SIZE = 2**40
 _SKIPPED_SAVED = 1_000
@@ -84,7 +85,16 @@ class ShapeList:
     shapes: list[Listed] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What the reader assumed or ignored for the whole file."""
+    """What the reader assumed or ignored for the whole file, in printable characters."""
+
+    def split_passes(self) -> tuple[list[Listed], list[Listed]]:
+        """The shapes to measure, and the backward passes that are left out.
+
+        A family computes one operation, so backward passes count only in a list of nothing else.
+        """
+        forward = [each for each in self.shapes if each.op not in _BACKWARD_OPS]
+        backward = [each for each in self.shapes if each.op in _BACKWARD_OPS]
+        return (forward, backward) if forward else (backward, [])
 
     def to_json(self) -> dict[str, object]:
         return {

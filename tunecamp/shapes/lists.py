@@ -12,7 +12,7 @@ from tunecamp.shapes.fields import Fields, fields_of, header_score
 from tunecamp.shapes.listed import Listed, ShapeList, Skipped, gather
 from tunecamp.shapes.miopen import Dialect
 from tunecamp.shapes.sheet import Sheet, is_numeric, parse_sheet
-from tunecamp.shapes.text import read_text
+from tunecamp.shapes.text import quoted, read_text
 
 __all__ = ["FORMATS", "Listed", "ShapeList", "Skipped", "read_shapes"]
 
@@ -84,7 +84,8 @@ def _read_sheet(sheet: Sheet, as_named: bool) -> ShapeList:
     if fields.kind == "conv" and not fields.positions.keys() & {"pad", "ph", "pw"}:
         found.notes.append("No column gives the padding, so it is 0.")
     if fields.ignored:
-        found.notes.append(f"Ignored columns: {', '.join(fields.ignored)}.")
+        names = [name if name.isprintable() else quoted(name) for name in fields.ignored]
+        found.notes.append(f"Ignored columns: {', '.join(names)}.")
     return found
 
 
