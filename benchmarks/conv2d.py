@@ -270,6 +270,11 @@ def main() -> int:
     )
     parser.add_argument("--json", type=Path, help="write every measurement to this file")
     parser.add_argument("--no-template", action="store_true", help="leave out torch.compile")
+    parser.add_argument(
+        "--every-algorithm",
+        action="store_true",
+        help="let cuDNN time all its algorithms, and not only the first ten",
+    )
     arguments = parser.parse_args()
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"there is no folder {arguments.json.parent} for --json")
@@ -286,6 +291,8 @@ def main() -> int:
     os.environ["TRITON_CACHE_DIR"] = triton.knobs.cache.dir
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
+    if arguments.every_algorithm:
+        torch.backends.cudnn.benchmark_limit = 0
     torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
     device, cases = current_device(), read_cases()
     warp_size = triton.runtime.driver.active.get_current_target().warp_size

@@ -24,8 +24,8 @@ class TorchOperator(Family):
         return self._family.inputs(problem, device)
 
     def launch(self, problem: Problem, tensors: Tensors, config: Config) -> None:
-        # A tuned kernel should meet the vendor's best. Left on, this would also make the family's
-        # reference try every algorithm on each new shape.
+        # A tuned kernel should meet a tuned cuDNN. Left on, this would also make the family's
+        # reference time its algorithms on each new shape.
         before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
         try:
             results = self._operator(problem, tensors)
