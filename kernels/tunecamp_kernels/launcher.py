@@ -29,7 +29,7 @@ class Launcher:
     def __call__(self, *tensors: Any) -> None:
         """Each is a tensor, None, or a descriptor whose block is the same in every call."""
         # The interpreter has no binaries, and a tuner that wraps `run` has to see each launch.
-        if type(self._kernel).run is not _TRITONS_RUN:
+        if getattr(type(self._kernel), "run", None) is not _TRITONS_RUN:
             self._kernel[self._grid](*tensors, *self._sizes, **self._constants)
             return
         driver = triton.runtime.driver.active
