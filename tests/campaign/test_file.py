@@ -90,13 +90,14 @@ def test_calls_are_summed_and_backward_passes_count_only_in_a_list_of_nothing_el
     assert skipped.startswith("wgrad: skipped 1 of its lines") and "'pool'" in skipped
 
 
-def test_what_a_shape_reader_assumed_reaches_the_user(tmp_path, capsys):
+def test_what_a_shape_reader_assumed_reaches_the_user(tmp_path):
     (tmp_path / "net.csv").write_text("N,C,H,W,K,R,S\n1,2,8,8,4,3,3\n")
     note = "net.csv: No column gives the padding, so it is 0."
     campaign = read(tmp_path, LEAST + 'shapes = "net.csv"')
     assert campaign.shape_notes() == [note]
-    assert listed_shapes([tmp_path / "net.csv"]) == campaign.shapes()
-    assert capsys.readouterr() == ("", note + "\n")
+    told = []
+    assert listed_shapes([tmp_path / "net.csv"], told.append) == campaign.shapes()
+    assert told == [note]
 
 
 def test_stacks_come_by_name_or_path_with_the_tuning_stack_first(tmp_path):

@@ -3,16 +3,16 @@
 from tunecamp.compare.plan import read_lists
 
 
-def test_what_a_shape_reader_assumed_reaches_the_user(tmp_path, capsys):
+def test_what_a_shape_reader_assumed_is_kept(tmp_path):
     (tmp_path / "net.csv").write_text("N,C,H,W,K,R,S\n1,2,8,8,4,3,3\n")
-    listed, skipped = read_lists([tmp_path / "net.csv"])
+    listed, skipped, notes = read_lists([tmp_path / "net.csv"])
     assert (len(listed), skipped) == (1, [])
-    assert capsys.readouterr() == ("", "net.csv: No column gives the padding, so it is 0.\n")
+    assert notes == ["net.csv: No column gives the padding, so it is 0."]
 
 
 def test_backward_passes_count_only_in_a_list_of_nothing_else(tmp_path):
     (tmp_path / "step").write_text("MIOpenDriver conv -n 1\n")
     (tmp_path / "wgrad").write_text("MIOpenDriver conv -n 3 -F 4\n")
-    listed, skipped = read_lists([tmp_path / "step", tmp_path / "wgrad"])
+    listed, skipped, _ = read_lists([tmp_path / "step", tmp_path / "wgrad"])
     assert [(each.op, each.shape.N) for each in listed] == [("conv_fwd", 1), ("conv_bwd_weight", 3)]
     assert skipped == ["step: 2 of its shapes are backward passes"]

@@ -22,7 +22,9 @@ from tunecamp.errors import CheckError, InputError
 from tunecamp.shapes import ConvShape, Problem, Shape
 from tunecamp.store.records import Records
 from tunecamp.tables import EntryId, TableSet, read_tables
-from tunecamp.tables.emit import Decision, emit, starter, write
+from tunecamp.tables.emit import emit, starter
+from tunecamp.tables.manifest import Decision
+from tunecamp.tables.output import write
 from tunecamp.worker import plugin, standin
 from tunecamp.worker.catalog import describe_family
 from tunecamp.worker.messages import TARGETS

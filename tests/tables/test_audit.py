@@ -21,7 +21,8 @@ from tables.samples import (
 from tunecamp.errors import InputError
 from tunecamp.tables import EntryId, read_tables
 from tunecamp.tables.audit import audit, read_manifest
-from tunecamp.tables.emit import Decision, emit
+from tunecamp.tables.emit import emit
+from tunecamp.tables.manifest import Decision
 
 ROUTING = "conv_3x3_nchw"
 TEXT = encoded(conv_body())

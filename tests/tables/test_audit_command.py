@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 from tables.samples import ANY, config, conv_body, conv_set, nested, save
 from tunecamp.cli.audit import audit_donor
 from tunecamp.errors import InputError
-from tunecamp.tables.emit import Decision, emit, write
+from tunecamp.tables.emit import emit
+from tunecamp.tables.manifest import Decision
+from tunecamp.tables.output import write
 
 ARGUMENTS = ["out", "--donor", "donor"]
 

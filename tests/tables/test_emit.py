@@ -23,8 +23,8 @@ from tables.samples import (
 from tunecamp.errors import InputError
 from tunecamp.tables import EntryId, read_tables
 from tunecamp.tables.audit import audit
-from tunecamp.tables.emit import Decision, emit, starter
-from tunecamp.tables.manifest import declared, manifest_bytes
+from tunecamp.tables.emit import emit, starter
+from tunecamp.tables.manifest import Decision, declared, manifest_bytes
 
 ROUTING = "conv_3x3_nchw"
 ARMS = {"direct_us": 9.0, "packed_us": 10.0}

@@ -6,8 +6,9 @@ from tables.samples import MOE, config, conv_set, nearest_body, single
 from tunecamp.errors import InputError
 from tunecamp.tables import read_tables
 from tunecamp.tables.coverage import coverage_notes
-from tunecamp.tables.emit import emit, starter, write
+from tunecamp.tables.emit import emit, starter
 from tunecamp.tables.naming import parse_name
+from tunecamp.tables.output import write
 
 BLOCK = "N=8,K=4,device_name=Old,dtype=fp8_w8a8,block_shape=[128,128].json"
 SGLANG = "triton_3_1_0/E=4,N=8,device_name=,dtype=fp8_w8a8,block_shape=[128, 128]_down.json"

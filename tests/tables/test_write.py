@@ -10,8 +10,9 @@ import pytest
 from tables.samples import ANY, config, contents, conv_set, nested, save
 from tunecamp.errors import InputError, MachineError
 from tunecamp.tables.audit import read_manifest
-from tunecamp.tables.emit import Decision, emit, write
-from tunecamp.tables.manifest import manifest_bytes
+from tunecamp.tables.emit import emit
+from tunecamp.tables.manifest import Decision, manifest_bytes
+from tunecamp.tables.output import write
 
 TABLE = nested("conv_general", "sm_90")
 ROUTES = nested("conv_3x3_nchw", "sm_90")

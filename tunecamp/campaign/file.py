@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -201,12 +200,12 @@ def bundled(name: str) -> Path:
     return (installed if installed.is_dir() else package.parent / "campaigns") / name
 
 
-def listed_shapes(paths: Iterable[Path]) -> list[Shape]:
-    """The shapes of lists that a command names. Their notes go to standard error."""
+def listed_shapes(paths: Iterable[Path], tell: Callable[[str], None]) -> list[Shape]:
+    """The shapes of lists that a command names. `tell` is given the notes on them."""
     lists = {path: read_shapes(path) for path in paths}
     for path, found in lists.items():
         for note in _notes(path, found):
-            print(note, file=sys.stderr)
+            tell(note)
     return list(_calls(lists.values()))
 
 

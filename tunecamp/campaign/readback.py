@@ -15,7 +15,6 @@ from tunecamp.errors import CheckError, InputError
 from tunecamp.progress import Progress
 from tunecamp.store.state import TUNING_STACK, State
 from tunecamp.tables import EntryId, Table, read_tables
-from tunecamp.tables.formats import ROUTE_FLAG
 from tunecamp.tables.manifest import declared, read_manifest
 
 _TIMEOUT_S = 300
@@ -77,7 +76,7 @@ def _about_entry(family: str, table: Table, entry: EntryId, config: Any) -> Iter
         yield _Question(about, "get_conv_config", [name, entry.key, 1, variants], config)
     else:
         yield _Question(about, "get_conv_config", [name, entry.key, 1], config)
-        if table.metadata.get(ROUTE_FLAG):
+        if table.exact_only:
             yield _Question(about, "conv_config_uses_exact_routes", [name], True)
             yield _Question(about, "has_exact_conv_config", [name, entry.key], True)
 

@@ -24,9 +24,10 @@ from tunecamp.store.records import Records
 from tunecamp.store.state import PlannedEntry, config_id, short_hash
 from tunecamp.tables import EntryId, TableSet
 from tunecamp.tables.audit import read_manifest
-from tunecamp.tables.emit import Decision, Emitted, emit, write
+from tunecamp.tables.emit import emit
 from tunecamp.tables.formats import ROUTE_FLAG
-from tunecamp.tables.manifest import status_of
+from tunecamp.tables.manifest import Decision, status_of
+from tunecamp.tables.output import Emitted, write
 
 TABLES = "tables"
 MANIFEST = "manifest.json"
@@ -142,7 +143,7 @@ class Results:
             f"The base's {table} lacks {ROUTE_FLAG}, so its keys do not decide the route today. "
             "They were timed as if they did, and other shapes may change kernel unmeasured."
             for table in sorted({key.planned.table for key in self.routed_keys} & shipped.keys())
-            if not shipped[table].metadata.get(ROUTE_FLAG)
+            if not shipped[table].exact_only
         ]
         return notes
 

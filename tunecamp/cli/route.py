@@ -43,7 +43,8 @@ def route(
     from tunecamp.store.records import Records
 
     where = Placement.of(device, devices, ray)
-    file, more_shapes = Campaign.read(campaign), listed_shapes(shapes or ())
+    file = Campaign.read(campaign)
+    more_shapes = listed_shapes(shapes or (), lambda note: typer.echo(note, err=True))
     with workbench(file, Records(records or file.default_records), where, retry_failed) as bench:
         route(bench, names(stacks), more_shapes)
     show_status(campaign, bench.records, as_json)

@@ -40,7 +40,9 @@ def measure(
     progress: Progress,
 ) -> Comparison:
     """`predicate` is only checked against the shapes, before any time is spent."""
-    listed, unlisted = read_lists(study.shape_lists)
+    listed, unlisted, assumed = read_lists(study.shape_lists)
+    for note in assumed:  # Now too, before any time is spent on a wrong assumption.
+        progress.note(note)
     timing, dtypes = study.campaign.contents.timing, list(dict.fromkeys(DTYPES.values()))
     assignment = Assignment(study.campaign.kernels(), device, timing, dtypes)
     with SharedMachine(assignment, progress) as machine:
@@ -56,7 +58,7 @@ def measure(
                 planned = plan(arena.sides, listed)
             tallies = arena.contest(planned, band, ledger)
         found = _comparison(arena.described(), tallies, [*unlisted, *planned.skipped])
-        return replace(found, notes=[*found.notes, *arena.caveats()])
+        return replace(found, notes=[*assumed, *found.notes, *arena.caveats()])
 
 
 class _Arena:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -44,21 +43,20 @@ class Plan:
     skipped: list[str]
 
 
-def read_lists(paths: Sequence[Path]) -> tuple[list[Listed], list[str]]:
-    """The shapes, and why others were left out. The readers' notes go to standard error now,
-    before any time is spent on a wrong assumption."""
+def read_lists(paths: Sequence[Path]) -> tuple[list[Listed], list[str], list[str]]:
+    """The shapes, why others were left out, and what the readers assumed."""
     listed: list[Listed] = []
     skipped: list[str] = []
+    notes: list[str] = []
     for path in paths:
         found = read_shapes(path)
-        for note in found.notes:
-            print(f"{path.name}: {note}", file=sys.stderr)
+        notes += [f"{path.name}: {note}" for note in found.notes]
         measured, backward = found.split_passes()
         listed += measured
         skipped += [f"{path.name}:{each.line}: {each.reason}" for each in found.skipped]
         if backward:
             skipped.append(f"{path.name}: {len(backward):,} of its shapes are backward passes")
-    return listed, skipped
+    return listed, skipped, notes
 
 
 def plan(sides: Mapping[str, Side], listed: Sequence[Listed]) -> Plan:

@@ -22,13 +22,11 @@ from tunecamp.tables.manifest import (
     status_of,
 )
 from tunecamp.tables.naming import TableName, nested_name, renamed, sibling_name
-from tunecamp.tables.output import Emitted, write
+from tunecamp.tables.output import Emitted
 from tunecamp.tables.table import Table, TableSet
 
 if TYPE_CHECKING:
     from tunecamp.family import Config, Value
-
-__all__ = ["Decision", "Emitted", "emit", "starter", "write"]
 
 KEPT_FROM_BASE = "kept from base"
 NOT_MEASURED = "not measured"
