@@ -46,15 +46,21 @@ def show(figure: Figure) -> None:
     if sum(least) > room:
         _show_as_paragraphs(figure, console)
         return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    # The cells pad themselves, since rich before 14.3 miscounts a table's own padding at its edges.
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for index, (heading, width) in enumerate(
         zip(figure.headings, _widths(least, whole, room), strict=True)
     ):
         justify: JustifyMethod = "left" if index < texts else "right"
-        table.add_column(_text(heading), justify=justify, overflow="fold", width=width)
+        cell = _cell(index, heading)
+        table.add_column(cell, justify=justify, overflow="fold", width=width + cell.left)
     for row in figure.rows:
-        table.add_row(*map(_text, row))
+        table.add_row(*(_cell(index, text) for index, text in enumerate(row)))
     console.print(table)
+
+
+def _cell(column: int, text: str) -> Padding:
+    return Padding(_text(text), (0, 0, 0, min(column, 1)))
 
 
 def _widths(least: list[int], whole: list[int], room: int) -> list[int]:
