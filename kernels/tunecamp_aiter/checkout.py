@@ -126,7 +126,7 @@ class Checkout:
         self._configs, self._pinned = configs, pinned
         with (
             importing.seeing(self._target),
-            mock.patch.object(KernelInterface, "__getitem__", hold),
+            mock.patch.object(_kernel_class(), "__getitem__", hold),
         ):
             getattr(self._conv2d, function)(
                 *disguised,
@@ -158,3 +158,13 @@ def _target() -> Any:
     if os.environ.get("TRITON_INTERPRET"):
         return _NO_GPU
     return triton.runtime.driver.active.get_current_target()
+
+
+def _kernel_class() -> Any:
+    """The class that gives kernels `kernel[grid]`. Before Triton 3.6 the interpreter's is apart."""
+    if triton.knobs.runtime.interpret:
+        from triton.runtime.interpreter import InterpretedFunction
+
+        if not issubclass(InterpretedFunction, KernelInterface):
+            return InterpretedFunction
+    return KernelInterface

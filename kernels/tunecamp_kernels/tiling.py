@@ -77,7 +77,7 @@ def overlap_options(device: Device, next_flops: int = 0) -> dict[str, int]:
     on half of them. That costs up to a fifth of its time, and saves half a microsecond, so it is
     not done if the successor's `next_flops` are many. A layer's last kernel expects its like.
     """
-    if not device.overlaps_launches:
+    if not device.overlaps_launches or TRITON_RELEASE < (3, 5):  # Its gdc_wait does not compile.
         return {"OVERLAP": 0}
     return {"OVERLAP": 2 if next_flops < _SHORT_FLOPS else 1, "launch_pdl": True}
 
