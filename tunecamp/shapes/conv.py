@@ -63,7 +63,7 @@ class ConvShape:
 
     @property
     def key(self) -> str:
-        """The key in a conv table, which has no place for groups."""
+        """The key in AITER's tables, which has no place for groups. `shape.key` names them."""
         return ",".join(f"{name}={getattr(self, name)}" for name in _KEYED)
 
     @property

@@ -39,8 +39,10 @@ class Comparison:
     def _problem(self, kind: str, message: str, entry: EntryId | None = None) -> None:
         self.result.problems.append(Finding(kind, self.table.family, message, entry))
 
-    def _note(self, kind: str, message: str, entry: EntryId | None = None) -> None:
-        self.result.notes.append(Finding(kind, self.table.family, message, entry))
+    def _note(
+        self, kind: str, message: str, entry: EntryId | None = None, change: str | None = None
+    ) -> None:
+        self.result.notes.append(Finding(kind, self.table.family, message, entry, change))
 
     def _ignore(self, kind: str, message: str, entry: EntryId | None = None) -> None:
         self._note(kind, message, entry)
@@ -132,9 +134,7 @@ class Comparison:
         changes = [f"{verb} {', '.join(sorted(n))}" for verb, n in differences.items() if n]
         if change := " and ".join(changes):
             message = f"Against the donor's parameters, {entry} {change}."
-            self.result.notes.append(
-                Finding("parameters", self.table.family, message, entry, change)
-            )
+            self._note("parameters", message, entry, change)
 
     def _same_order(self) -> bool:
         ours = [entry for entry in self.table.entries if entry in self.donor.entries]

@@ -36,9 +36,6 @@ class _Signals(ConvFamily):
     def layer(self, problem: Problem) -> Layer:
         return Layer.of(self.conv(problem.shape), "nchw")._replace(sh=1, dh=1)
 
-    def key(self, shape: Shape) -> str:
-        return self.conv(shape).shape.key
-
     def resize(self, shape: Shape, m: int) -> Shape | None:
         conv = self.conv(shape)
         batch = min(conv.N, m)
