@@ -180,3 +180,16 @@ def test_a_config_that_is_wrong_as_a_donor_in_the_search_is_not_picked_elsewhere
     card = Card(cost)
     simulation = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR, "M=1000": {"TILE": 1}}})
     assert simulation.run().outcome()["M=100"] == (2, "confirmed")
+
+
+def test_a_campaign_with_nothing_to_measure_is_refused(tmp_path):
+    simulation = Simulation(tmp_path, Card(), {"M_LEQ_3": DONOR})
+    with pytest.raises(InputError, match="no entry can be measured"):
+        simulation.sweep()
+    assert simulation.card.jobs == []
+
+
+def test_a_sweep_in_which_nothing_could_be_measured_fails(tmp_path):
+    simulation = Simulation(tmp_path, Card(tiles(*["out_of_memory"] * 3)))
+    with pytest.raises(CheckError, match=r"Nothing could be measured.*out_of_memory"):
+        simulation.sweep()

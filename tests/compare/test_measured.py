@@ -20,7 +20,7 @@ from tunecamp.compare.plan import plan, read_lists
 from tunecamp.compare.side import Side
 from tunecamp.compare.study import Study
 from tunecamp.compare.venue import Venue
-from tunecamp.errors import InputError
+from tunecamp.errors import InputError, TunecampError
 from tunecamp.progress import Progress
 
 SOURCE = Path(__file__).with_name("paced.py").read_text(encoding="utf-8")
@@ -137,6 +137,16 @@ def test_best_meets_best_and_fixed_parameters_are_not_tuned(compared):
         assert row["configs"]["candidate"]["double.TILE"] == m
         assert row["speedup"] == pytest.approx(5 / 4, rel=1e-3)
     assert result["verdict"] == "land"
+
+
+def test_a_comparison_in_which_nothing_was_measured_is_an_error(compared):
+    with pytest.raises(TunecampError, match="not this size"):
+        compared([99], baseline="default", candidate="TILE=4")
+
+
+def test_a_comparison_with_no_shape_that_its_arms_serve_is_refused(compared):
+    with pytest.raises(InputError, match=r"No shape can be compared.*has no bf16"):
+        compared([2], baseline="dtype=bf16", candidate="TILE=4")
 
 
 def test_failures_are_blamed_on_their_arm_and_the_rest_is_measured(compared):
