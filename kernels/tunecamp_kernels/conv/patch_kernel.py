@@ -67,9 +67,44 @@ def _fetch(desc, position, full, pool, page, pred):
 
 
 @gluon.jit
-def _load_tiles(x_descs, w_desc, pool, fulls, empties, counts, filter_, PLAN: gl.constexpr):
-    R, S, ph, pw, dh, dw = filter_
+def _load_step(ring, origin, filter_, step, r, s, PLAN: gl.constexpr):
+    """A function, since Triton's front end walks a loop's body twice for each loop around it."""
+    x_descs, w_desc, pool, fulls, empties = ring
+    n, p, q, k, group, c, outer, inner = origin
+    _, S, ph, pw, dh, dw = filter_
     x_desc = x_descs[0]
+    stage = step % PLAN.stages
+    full = fulls.index(stage)
+    page = step // PLAN.reuse % PLAN.x_slots * PLAN.x_pages
+    row, column = r * dh - ph, s * dw - pw
+    # A fresh barrier counts as having completed the phase before its first.
+    mbarrier.wait(empties.index(stage), (step // PLAN.stages & 1) ^ 1)
+    fresh = step % PLAN.reuse == 0
+    mbarrier.expect(full, PLAN.w_bytes + PLAN.x_bytes, pred=fresh)
+    if PLAN.reuse > 1:
+        mbarrier.expect(full, PLAN.w_bytes, pred=not fresh)
+    if PLAN.x_planar:
+        _fetch(x_desc, [group, 0, n, c, q], full, pool, page, fresh)
+    elif PLAN.stride == 2:
+        position = [outer, p + (row >> 1), n, q + (column >> 1), inner]
+        for parity in gl.static_range(4):
+            chosen = (row & 1) * 2 + (column & 1) == parity
+            _fetch(x_descs[parity], position, full, pool, page, chosen)
+    else:
+        position = [outer, p + row, n, q + column, inner]
+        _fetch(x_desc, position, full, pool, page, fresh)
+        if PLAN.reuse > 1:
+            below = [outer, p + row + PLAN.rows, n, q + column, inner]
+            halo_page = page + PLAN.rows * PLAN.row_pages
+            _fetch(x_descs[1], below, full, pool, halo_page, fresh)
+    w_page = PLAN.w_start + stage * PLAN.w_pages
+    _fetch(w_desc, [group, r * S + s, k, c], full, pool, w_page, True)
+
+
+@gluon.jit
+def _load_tiles(x_descs, w_desc, pool, fulls, empties, counts, filter_, PLAN: gl.constexpr):
+    R, S = filter_[0], filter_[1]
+    ring = (x_descs, w_desc, pool, fulls, empties)
     step = 0
     for tile in range(gl.program_id(0), counts[0], gl.num_programs(0)):
         n, p, q, k, part, first, last = _locate(tile, counts, PLAN)
@@ -78,34 +113,10 @@ def _load_tiles(x_descs, w_desc, pool, fulls, empties, counts, filter_, PLAN: gl
         for block in range(first, last):
             c = block * PLAN.block_k
             outer, inner = (c // 64, c % 64) if PLAN.x_blocked else (group, c)
+            origin = (n, p, q, k, group, c, outer, inner)
             for s in range(S):
                 for r in range(R):
-                    stage = step % PLAN.stages
-                    full = fulls.index(stage)
-                    page = step // PLAN.reuse % PLAN.x_slots * PLAN.x_pages
-                    row, column = r * dh - ph, s * dw - pw
-                    # A fresh barrier counts as having completed the phase before its first.
-                    mbarrier.wait(empties.index(stage), (step // PLAN.stages & 1) ^ 1)
-                    fresh = step % PLAN.reuse == 0
-                    mbarrier.expect(full, PLAN.w_bytes + PLAN.x_bytes, pred=fresh)
-                    if PLAN.reuse > 1:
-                        mbarrier.expect(full, PLAN.w_bytes, pred=not fresh)
-                    if PLAN.x_planar:
-                        _fetch(x_desc, [group, 0, n, c, q], full, pool, page, fresh)
-                    elif PLAN.stride == 2:
-                        position = [outer, p + (row >> 1), n, q + (column >> 1), inner]
-                        for parity in gl.static_range(4):
-                            chosen = (row & 1) * 2 + (column & 1) == parity
-                            _fetch(x_descs[parity], position, full, pool, page, chosen)
-                    else:
-                        position = [outer, p + row, n, q + column, inner]
-                        _fetch(x_desc, position, full, pool, page, fresh)
-                        if PLAN.reuse > 1:
-                            below = [outer, p + row + PLAN.rows, n, q + column, inner]
-                            halo_page = page + PLAN.rows * PLAN.row_pages
-                            _fetch(x_descs[1], below, full, pool, halo_page, fresh)
-                    w_page = PLAN.w_start + stage * PLAN.w_pages
-                    _fetch(w_desc, [group, r * S + s, k, c], full, pool, w_page, True)
+                    _load_step(ring, origin, filter_, step, r, s, PLAN)
                     step += 1
 
 
