@@ -17,6 +17,9 @@ from tunecamp.store.row import Row
 from tunecamp.store.state import Pick, config_id
 
 _HEATS = 4
+_LEAD = 1.05
+_LUCK_SIGMAS = 4
+_TWINS = {"fp16", "bf16"}
 _TIE_SIGMAS = 2.5
 _LEAST_TIE = 0.003
 
@@ -32,10 +35,24 @@ class _Result:
 
 
 def finals(
-    board: Board, contestants: Contestants, finalists: int, rounds: int, rule: Rule
+    board: Board, contestants: Contestants, finalists: int, rounds: int, rule: Rule, racing: bool
 ) -> Move[dict[str, Pick]]:
-    """An entry whose finalists all turn out invalid gets another heat, with the next ones."""
+    """An entry whose finalists all turn out invalid gets another heat, with the next ones.
+
+    When `racing`, those that trailed in their trials run only if the others disappoint.
+    """
     results: dict[Target, list[_Result]] = {target: [] for target in contestants}
+
+    def run(entrants: Contestants) -> Move[None]:
+        measured = yield from board.measure("final", entrants, lambda t: t.entry.choose, rounds)
+        for target, configs in entrants.items():
+            rows = measured[target]
+            found = (_result(target, c, rows.get(config_id(c), ()), rule) for c in configs)
+            results[target] += filter(None, found)
+
+    def trusted(target: Target) -> list[_Result]:
+        return [result for result in results.get(target, []) if board.trusts(result.config)]
+
     for heat in range(_HEATS):
         entrants = {
             target: [
@@ -44,25 +61,37 @@ def finals(
                 if config != target.entry.donor and board.trusts(config)
             ]
             for target, configs in contestants.items()
-            if not any(board.trusts(result.config) for result in results[target])
+            if not trusted(target)
         }
         entrants = yield from _launchable_at_limit(board, entrants)
-        measured = yield from board.measure("final", entrants, lambda t: t.entry.choose, rounds)
-        for target, configs in entrants.items():
-            rows = measured[target]
-            found = (_result(target, c, rows.get(config_id(c), ()), rule) for c in configs)
-            results[target] += filter(None, found)
-    picks = {
-        target.entry.id: _pick(
-            target, [r for r in results.get(target, []) if board.trusts(r.config)]
-        )
-        for target in board.targets
-    }
+        behind = {t: _trailing(t, configs) if racing else [] for t, configs in entrants.items()}
+        yield from run({t: [c for c in entrants[t] if c not in behind[t]] for t in entrants})
+        yield from run({t: _hopeful(t, behind[t], trusted(t), rounds) for t in entrants})
+    picks = {target.entry.id: _pick(target, trusted(target)) for target in board.targets}
     for entry in board.entries:
         if suspicion := board.suspicion(entry.donor):
             picks[entry.id] = replace(picks.get(entry.id, Pick()), suspicion=suspicion)
     yield from _vet_ballots(board, picks)
     return picks
+
+
+def _trailing(target: Target, configs: Sequence[Config]) -> list[Config]:
+    """Trials are in one dtype, so they speak only for dtypes that compile to the same code."""
+    dtypes = {case.dtype for case in target.entry.choose}
+    if target.donor_failure or (len(dtypes) > 1 and not dtypes <= _TWINS):
+        return []
+    scores = [target.scores.get(config_id(config), 0.0) for config in configs]
+    return [c for c, own in zip(configs, scores, strict=True) if 0 < own * _LEAD < max(scores)]
+
+
+def _hopeful(
+    target: Target, configs: Sequence[Config], results: Sequence[_Result], rounds: int
+) -> list[Config]:
+    """Those whose trials, given a single round's noise, may beat what the finals have secured."""
+    secured = max((r.score if r.promising else 1.0 for r in results), default=0.0)
+    error = max((result.error for result in results), default=0.0)
+    luck = math.exp(_LUCK_SIGMAS * error * math.sqrt(rounds * len(target.entry.choose)))
+    return [config for config in configs if target.scores[config_id(config)] * luck > secured]
 
 
 def _launchable_at_limit(board: Board, entrants: Contestants) -> Move[Contestants]:

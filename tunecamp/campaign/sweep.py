@@ -104,7 +104,8 @@ def search_family(
     else:
         contestants = yield from anytime(board, search, budget)
         finalists = budget.finalists
-    return (yield from finals(board, contestants, finalists, state.timing.rounds, state.rule))
+    rounds, racing = state.timing.rounds, budget is not None or search.strategy == "race"
+    return (yield from finals(board, contestants, finalists, rounds, state.rule, racing))
 
 
 def drive(

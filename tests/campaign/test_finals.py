@@ -1,0 +1,59 @@
+"""Which finalists get full rounds, on a simulated card."""
+
+import json
+
+import pytest
+
+from simulation import DONOR, Card, Simulation
+
+TIMES_US = (100, 50, 51, 60, 110)
+
+
+def finals(folder, cost=lambda tile, case, in_finals: TIMES_US[tile], strategy="race", **card):
+    def timed(config, case, stack):
+        return cost(config["TILE"], case, device.jobs[-1][2].stage == "final")
+
+    device = Card(timed, {"TILE": list(range(len(TIMES_US)))}, **card)
+    more = f'[search]\nstrategy = "{strategy}"'
+    simulation = Simulation(folder, device, {"shapes": {"M=100": DONOR}}, more).sweep()
+    state = simulation.records.state
+    ran = {json.loads(row.config)["TILE"] for row in simulation.rows("final")}
+    return ran, state.pick(state.entries[0]).candidates[0]["TILE"]
+
+
+@pytest.mark.parametrize("dtypes", [("fp16",), ("fp16", "bf16")])
+def test_the_race_spares_those_that_trail_clearly(tmp_path, dtypes):
+    assert finals(tmp_path, dtypes=dtypes) == ({1, 2}, 1)
+
+
+@pytest.mark.parametrize("strategy", ["protocol", "exhaustive"])
+def test_other_strategies_run_every_finalist(tmp_path, strategy):
+    assert finals(tmp_path, strategy=strategy) == ({1, 2, 3, 4}, 1)
+
+
+@pytest.mark.parametrize(("leaders", "ran"), [(70, {1, 2, 3}), ("wrong_result", {1, 2, 3, 4})])
+def test_one_that_trailed_runs_when_the_leaders_disappoint(tmp_path, leaders, ran):
+    def cost(tile, case, in_finals):
+        return leaders if in_finals and tile in (1, 2) else TIMES_US[tile]
+
+    assert finals(tmp_path, cost) == (ran, 3)
+
+
+def test_leaders_that_lose_in_another_dtype_secure_nothing(tmp_path):
+    def cost(tile, case, in_finals):
+        if tile in (1, 2):
+            return 120 if case.dtype == "bf16" else 10
+        return TIMES_US[tile]
+
+    assert finals(tmp_path, cost, dtypes=("fp16", "bf16")) == ({1, 2, 3}, 3)
+
+
+def test_a_trial_does_not_speak_for_a_dtype_of_another_width(tmp_path):
+    def cost(tile, case, in_finals):
+        return 10 if (tile, case.dtype) == (3, "fp32") else TIMES_US[tile]
+
+    assert finals(tmp_path, cost, dtypes=("fp16", "fp32")) == ({1, 2, 3, 4}, 3)
+
+
+def test_on_a_noisy_card_a_trial_rules_out_less(tmp_path):
+    assert 3 in finals(tmp_path, noise=0.08)[0]
