@@ -17,7 +17,7 @@ from tunecamp.bench.local import Assignment
 from tunecamp.bench.machine import LocalMachine
 from tunecamp.bench.oneoff import OneOff
 from tunecamp.bench.stacks import Stack
-from tunecamp.bench.worker import WorkerError
+from tunecamp.bench.worker import WorkerError, WorkerLost
 from tunecamp.errors import InputError, MachineError
 from tunecamp.progress import Progress
 from tunecamp.settings import Timing
@@ -211,9 +211,47 @@ def test_an_error_in_the_reference_names_the_plug_ins_line(tmp_path):
     [("OSError", MachineError), ("PermissionError", MachineError), ("KeyError", InputError)],
 )
 def test_a_cache_that_cannot_be_written_is_not_the_kernels_fault(rig, monkeypatch, kind, blame):
-    def call(*_, **__):
+    def answer(*_):
         raise WorkerError(kind, "it failed")
 
-    monkeypatch.setattr(rig._prepared_timer(), "call", call)
+    monkeypatch.setattr(rig._prepared_timer(), "answer", answer)
     with pytest.raises(blame, match="it failed"):
         rig.run(Job("coarse", "double", CASE, GOOD))
+
+
+def test_each_phase_starts_its_own_deadline(rig, monkeypatch):
+    monkeypatch.setattr(rig, "_timing", Timing(launch_timeout_s=1))
+    slow = {**GOOD, "DELAY_MS": 100}
+    assert rig.run(Job("final", "double", CASE, slow, slow, rounds=8)).status == "ok"
+    stuck = rig.run(Job("final", "double", CASE, GOOD, {**GOOD, "DELAY_MS": 5000}))
+    assert (stuck.status, stuck.culprit) == ("launch_timeout", "donor")
+
+
+def test_a_job_brings_its_reading_and_a_failure_leaves_no_answer_behind(rig):
+    assert rig.run(Job("coarse", "double", CASE, {"FAULT": "wrong"})).status == "wrong_result"
+    assert rig.ask("families")[0]["name"] == "double"
+    assert rig.run(Job("coarse", "double", CASE, GOOD)).after.time_us > 0
+
+
+def test_a_worker_that_dies_between_jobs_blames_no_earlier_phase(rig):
+    rig.run(Job("coarse", "double", CASE, GOOD, GOOD))
+    worker = rig._worker
+    psutil.Process(worker.pid).terminate()
+    with pytest.raises(WorkerLost) as lost:
+        worker.call("reading", 10)
+    rig.renew()
+    assert lost.value.phase == ""
+
+
+def test_a_new_process_is_told_each_arms_last_time(rig, monkeypatch):
+    job = Job("confirm", "double", CASE, {**GOOD, "DELAY_MS": 3}, GOOD)
+    first, posted = rig.run(job), []
+    rig.renew()
+    worker = rig._prepared_timer()
+    post = worker.post
+    monkeypatch.setattr(
+        worker, "post", lambda *requests: (posted.extend(requests), post(*requests))
+    )
+    rig.run(job)
+    times_us = {"config": min(first.config.samples_us), "donor": min(first.donor.samples_us)}
+    assert posted[0]["job"]["expected_us"] == times_us

@@ -8,6 +8,7 @@ from tunecamp.worker import check
 from tunecamp.worker.check import Expectation
 from tunecamp.worker.comparison import Comparer
 from tunecamp.worker.messages import Failure, problem_to_json
+from tunecamp.worker.phase import Announcer
 from tunecamp.worker.plugin import PluginError
 from tunecamp.worker.sampling import Stopwatch
 from tunecamp.worker.timers import HostSpan
@@ -71,10 +72,10 @@ def test_one_wrong_row_in_a_large_result_cannot_hide(monkeypatch, row):
     reference = torch.randn(65600, 16, generator=torch.Generator().manual_seed(0))
     result = reference.clone()
     result[row] = 0
-    rel_l2, worst_row = check.errors(result, reference, -1)
+    rel_l2, worst_row = check.Reference(reference, -1).errors(result)
     assert rel_l2 == pytest.approx(float(reference[row].norm() / reference.norm()), rel=1e-4)
     assert rel_l2 < 1e-2 and worst_row == pytest.approx(rel_l2 * 65600**0.5, rel=1e-4)
-    assert check.errors(result.T, reference.T, 0) == pytest.approx((rel_l2, worst_row))
+    assert check.Reference(reference.T, 0).errors(result.T) == pytest.approx((rel_l2, worst_row))
 
 
 class Copy(Family):
@@ -158,12 +159,14 @@ class Stale(Copy):
 
 def compare(family, monkeypatch, times):
     monkeypatch.setattr(Comparer, "_watch_compiles", lambda self: None)
-    comparer = Comparer({"f": family}, CPU, "cpu", Stopwatch(HostSpan, 0.1, "warm", 0, CPU), len)
+    stopwatch = Stopwatch(HostSpan, 0.1, "warm", 0, CPU)
+    comparer = Comparer({"f": family}, CPU, "cpu", stopwatch, Announcer())
     job = {
         "family": "f",
         "problem": problem_to_json(Problem(Shape(M=8), "fp16")),
         "config": {},
         "donor": {},
+        "expected_us": {},
     }
     job |= {"rounds": 50, "brief": False, "fresh": True, "seed": 1, "placement": ""}
     return [comparer.measure(job)["status"] for _ in range(times)]

@@ -21,9 +21,9 @@ def test_a_compile_in_the_timing_worker_is_announced_whatever_its_constexprs(mon
     monkeypatch.setattr(triton.compiler, "compile", triton.compiler.compile)
     monkeypatch.setattr(triton.knobs.compilation, "listener", None)
     sent = []
-    comparer = Comparer({}, torch.device("cpu"), "cuda", None, sent.append)
+    comparer = Comparer({}, torch.device("cpu"), "cuda", None, lambda phase, _: sent.append(phase))
     replay(
         lambda: fill[(1,)](torch.empty(1, device="meta"), Plan()), TARGETS["sm_90"], compile=True
     )
-    assert [message["phase"] for message in sent] == ["compile", "launch"]
+    assert sent == ["compile", "launch"]
     assert comparer._compiled == 1

@@ -24,7 +24,7 @@ def test_dead_graphs_pools_are_freed_between_the_jobs_of_one_case(monkeypatch, a
 
     monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", stats)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: calls.append(True))
-    comparer = Comparer({}, torch.device("cuda"), "cuda", None, lambda message: None)
+    comparer = Comparer({}, torch.device("cuda"), "cuda", None, lambda *phase: None)
     case = (SimpleNamespace(name="family"), "problem", 0)
     first = comparer._expect(*case)
     card.reserved = 50

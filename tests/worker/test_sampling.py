@@ -103,3 +103,13 @@ def test_the_cache_policy_decides_the_winner_and_evicting_is_not_timed(size, cac
     donor, candidate = device.subject(20, 25, size), device.subject(10, 40, size)
     samples = paired_samples(device.samplers(cache, donor, candidate), 8)
     assert paired_gain(*samples) == pytest.approx(gain, rel=0.02)
+
+
+@pytest.mark.parametrize("expected_us", [4.1, 8, 2, 0, float("nan"), float("inf"), None])
+def test_an_expected_time_spares_the_calibration_only_if_it_is_borne_out(expected_us):
+    device, graphs = Device(), []
+    span = device.span
+    device.span = lambda *calls: graphs.append(calls) or span(*calls)
+    (sampler,) = device.samplers("warm", replace(device.subject(4, 4, MB), expected_us=expected_us))
+    assert sampler.reps == pytest.approx(1000 / 4, rel=0.2)
+    assert (len(graphs) == 1) == (expected_us == 4.1)

@@ -104,9 +104,9 @@ class Guard:
             pause_s = min(2 * pause_s, _PAUSE_S)
         return Quiet(self._levels[0], reading)
 
-    def after(self, before: Quiet) -> tuple[Quiet, bool]:
+    def after(self, before: Quiet, reading: Reading | None = None) -> tuple[Quiet, bool]:
         """The worse of a block's two readings, and whether the block counts."""
-        after, self._recent = Quiet(before.level, self._rig.read()), None
+        after, self._recent = Quiet(before.level, reading or self._rig.read()), None
         counts = self._settle(after.reading) and self._levels[0] is before.level
         self._recent = (self._clock.now(), after) if counts else None
         return max(before, after, key=lambda quiet: quiet.ratio), counts

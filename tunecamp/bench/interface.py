@@ -69,6 +69,8 @@ class Outcome:
     donor: Timed | None = None
     compiled: int = 0
     """Binaries that the timing worker had to compile itself."""
+    after: Reading | None = None
+    """A reading from straight after the last sample, if the rig took one."""
 
 
 @dataclass(frozen=True)

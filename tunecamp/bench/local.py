@@ -66,6 +66,8 @@ class LocalRig:
         self._prepared = False
         self._settled_bytes: int | None = None
         self._sha256_by_role: dict[str, str] = {}
+        self._times_us: dict[tuple[str, str, str | None], float] = {}
+        """By family, case and config: the last time, which spares the next job its calibration."""
         self._pool: CompilePool | None = None
         self._warned_of_pool = False
         self.sensors = Sensors()
@@ -214,23 +216,42 @@ class LocalRig:
         )
 
     def _run_once(self, job: Job) -> Outcome:
-        answer = self._call("measure", job, job=job_request(job))
+        configs = {"config": job.key.config, "donor": job.key.donor_config}
+        subjects = {arm: (job.family, job.case.id, config) for arm, config in configs.items()}
+        expected_us = {arm: self._times_us.get(subject) for arm, subject in subjects.items()}
+        request = {"call": "measure", "job": job_request(job) | {"expected_us": expected_us}}
+        answer = self._call(job, request, {"call": "reading"})
         if isinstance(answer, Outcome):
             return answer
-        self._renew_if_grown()
         arms: Message = {a: Timed(**answer[a]) for a in ("config", "donor") if a in answer}
-        return Outcome(**answer | arms)
+        for arm, timed in arms.items():
+            self._times_us[subjects[arm]] = min(timed.samples_us)
+        after = self._posted_reading()
+        self._renew_if_grown()
+        return Outcome(**answer | arms, after=after)
 
-    def _call(self, method: str, job: Job, /, **arguments: Any) -> Message | Outcome:
-        """The timing worker's answer or, if it died or hung on the job, the failure."""
+    def _posted_reading(self) -> Reading | None:
+        """The worker goes straight from a job to its reading, and the card is sensed meanwhile."""
+        if self._worker is None:
+            return None
+        sensed = self.sense()
+        try:
+            return Reading(self._worker.answer(self._timing.launch_timeout_s), sensed)
+        except (WorkerError, WorkerLost):
+            self.renew()
+            return None
+
+    def _call(self, job: Job, *requests: Message) -> Message | Outcome:
+        """The timing worker's first answer or, if it died or hung on the job, the failure."""
         worker, timing = self._prepared_timer(), self._timing
         deadlines_s = {
             "setup": max(START_TIMEOUT_S, timing.launch_timeout_s),
             "compile": timing.compile_timeout_s,
             "launch": timing.launch_timeout_s,
         }
+        worker.post(*requests)
         try:
-            answer: Message = worker.call(method, START_TIMEOUT_S, deadlines_s, **arguments)
+            answer: Message = worker.answer(START_TIMEOUT_S, deadlines_s)
         except WorkerError as error:
             self.renew()
             if error.kind in ("OSError", "PermissionError"):  # Not a missing file of the plug-in.
@@ -334,6 +355,7 @@ def job_request(job: Job) -> Message:
         "fresh": job.fresh,
         "seed": job.repeat + 1 if job.fresh else 0,
         "placement": short_hash(job.key),
+        "expected_us": {},
     }
 
 

@@ -81,7 +81,7 @@ class Meter:
         outcome = self.rig.vet(job) or self.rig.run(job)
         if outcome.config is None and outcome.status != "launch_timeout":
             return outcome, before, True
-        quiet, counts = self._guard.after(before)
+        quiet, counts = self._guard.after(before, outcome.after)
         for whose, timed in (("", outcome.config), ("the donor: ", outcome.donor)):
             if timed is None:
                 continue

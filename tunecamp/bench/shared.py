@@ -57,7 +57,7 @@ class SharedRig(LocalRig):
         return self.sensors.sense(own_processes=self.own_processes())
 
     def _step(self, method: str, slot: str, job: Job, /, **arguments: object) -> Message:
-        answer = self._call(method, job, slot=slot, **arguments)
+        answer = self._call(job, {"call": method, "slot": slot, **arguments})
         if isinstance(answer, Outcome):
             raise Failed(slot, answer)
         if answer["status"] != "ok":

@@ -6,14 +6,17 @@ import json
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from tunecamp.worker import phase
 from tunecamp.worker.messages import Message
 
 _LOG_TAIL_BYTES = 2000
+_GLANCE_S = 0.1
 
 
 class WorkerError(Exception):
@@ -27,13 +30,12 @@ class WorkerError(Exception):
 class WorkerLost(Exception):
     """The worker died, or was killed at its deadline. `phase` and `culprit` are its last words."""
 
-    def __init__(self, text: str, *, timed_out: bool, killed: bool, last: Message) -> None:
+    def __init__(self, text: str, *, timed_out: bool, killed: bool, last: phase.Phase) -> None:
         super().__init__(text)
         self.timed_out = timed_out
         self.killed = killed
         """By SIGKILL from outside, as the system does when memory runs out."""
-        self.phase: str = last.get("phase", "")
-        self.culprit: str = last.get("culprit", "config")
+        self.phase, self.culprit = last.name, last.culprit
 
 
 class Worker:
@@ -45,28 +47,30 @@ class Worker:
         self.memory_bytes = 0
         self._requests = requests
         self._log = log
+        self._phases = log.with_suffix(".phase")
+        phase.create(self._phases)
+        self._opening = {"phases": str(self._phases)}
         self._end = end
         self._exit_code: int | None = None
         self._ending = threading.Lock()
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(answers,), daemon=True).start()
 
-    def call(
-        self,
-        method: str,
-        timeout_s: float,
-        phase_timeouts_s: Mapping[str, float] | None = None,
-        /,
-        **arguments: Any,
-    ) -> Any:
-        """Each phase that the worker announces starts its own deadline."""
+    def call(self, method: str, timeout_s: float, /, **arguments: Any) -> Any:
+        self.post({"call": method, **arguments})
+        return self.answer(timeout_s)
+
+    def post(self, *requests: Message) -> None:
+        """The worker takes them in turn, without waiting for its answers to be read."""
+        lines = (json.dumps(request | self._opening) + "\n" for request in requests)
         with suppress(OSError, ValueError):  # If it is dead, the end of its answers says so.
-            self._requests.write(json.dumps({"call": method, **arguments}).encode() + b"\n")
+            self._requests.write("".join(lines).encode())
             self._requests.flush()
-        last: Message = {}
-        while "phase" in (message := self._receive(timeout_s, last)):
-            last = message
-            timeout_s = (phase_timeouts_s or {}).get(message["phase"], timeout_s)
+        self._opening = {}
+
+    def answer(self, timeout_s: float, phase_timeouts_s: Mapping[str, float] | None = None) -> Any:
+        """To the oldest request that has none. Each announced phase starts its own deadline."""
+        message = self._receive(timeout_s, phase_timeouts_s or {})
         if "error" in message:
             raise WorkerError(message["type"], message["error"])
         self.memory_bytes = message["memory_bytes"]
@@ -87,22 +91,30 @@ class Worker:
                 self._lines.put(line)
         self._lines.put(b"")
 
-    def _receive(self, timeout_s: float, last: Message) -> Message:
+    def _receive(self, timeout_s: float, phase_timeouts_s: Mapping[str, float]) -> Message:
+        glance_s = min(_GLANCE_S, timeout_s) if phase_timeouts_s else timeout_s
+        seen, since = None, time.monotonic()
         while True:
             try:
-                line = self._lines.get(timeout=timeout_s)
+                line = self._lines.get(timeout=glance_s)
             except queue.Empty:
+                last = phase.read(self._phases)
+                if phase_timeouts_s and last != seen:
+                    seen, since = last, time.monotonic()
+                allowed_s = phase_timeouts_s.get(last.name, timeout_s)
+                if phase_timeouts_s and time.monotonic() - since < allowed_s:
+                    continue
                 self.kill()
-                text = f"no answer in {timeout_s:g} s"
+                text = f"no answer in {allowed_s:g} s"
                 raise WorkerLost(text, timed_out=True, killed=False, last=last) from None
             if not line:
                 self._lines.put(b"")
-                code = self.kill()
+                code, last = self.kill(), phase.read(self._phases)
                 raise WorkerLost(self._epitaph(code), timed_out=False, killed=code == -9, last=last)
             # An interpreter's start-up files may print before the worker takes the stream over.
             with suppress(ValueError):
                 message = json.loads(line)
-                if isinstance(message, dict) and message.keys() & {"phase", "result", "error"}:
+                if isinstance(message, dict) and message.keys() & {"result", "error"}:
                     return message
 
     def _epitaph(self, code: int) -> str:

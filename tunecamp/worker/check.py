@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -14,6 +14,7 @@ from tunecamp.worker.messages import Failure
 from tunecamp.worker.plugin import PluginError
 
 _CHUNK_ELEMENTS = 2**26
+_HALVES = (torch.float16, torch.bfloat16)
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
@@ -41,11 +42,16 @@ class Expectation:
             if name not in family.updated:
                 self._poison(name)
         self._names = names
-        self._read_only = [
-            name
+        self._approximate = {
+            name: Reference(self._references[name], family.row_dim)
+            for name in names
+            if family.tolerance != EXACT and self._pristine[name].is_floating_point()
+        }
+        self._read_only = {
+            name: _bits(tensor)
             for name, tensor in self._pristine.items()
             if isinstance(tensor, torch.Tensor) and not self._may_change(tensor)
-        ]
+        }
 
     @property
     def size_bytes(self) -> int:
@@ -61,8 +67,8 @@ class Expectation:
     def verify(self, tensors: Tensors) -> tuple[float, float]:
         """The worst `rel_l2` and row error. Raises Failure if the results are wrong."""
         errors = [self._verify_result(name, tensors[name]) for name in self._names]
-        for name in self._read_only:
-            if not torch.equal(_bits(tensors[name]), _bits(self._pristine[name])):
+        for name, bits in self._read_only.items():
+            if not torch.equal(_bits(tensors[name]), bits):
                 raise Failure("wrong_result", f"it changed its input '{name}'")
         return max(error[0] for error in errors), max(error[1] for error in errors)
 
@@ -95,11 +101,11 @@ class Expectation:
 
     def _verify_result(self, name: str, result: torch.Tensor) -> tuple[float, float]:
         reference, bounds = self._references[name], self._family.tolerance
-        if bounds == EXACT or not result.is_floating_point():
+        if name not in self._approximate:
             if wrong := int(torch.count_nonzero(result != reference)):
                 raise Failure("wrong_result", f"{wrong} of {result.numel()} of '{name}' differ")
             return 0.0, 0.0
-        rel_l2, row = errors(result, reference, self._family.row_dim)
+        rel_l2, row = self._approximate[name].errors(result)
         if math.isnan(rel_l2):
             raise Failure("wrong_result", f"'{name}' holds NaN: unwritten, or computed so")
         if rel_l2 >= bounds.rel_l2:
@@ -128,35 +134,42 @@ def _clones_exactly(values: Sequence[object]) -> bool:
     )
 
 
-def errors(result: torch.Tensor, reference: torch.Tensor, row_dim: int) -> tuple[float, float]:
-    """The error norm over the reference's, and the worst row's over the rms row norm.
+class Reference:
+    """A floating-point result's right values, made ready for many comparisons."""
 
-    Both are relative to the whole tensor's scale, so that near-zero outputs of a long reduction do
-    not fail. The second catches one wrong tile, which the first would average away.
-    """
-    if result.dim() < 2:
-        result, reference, row_dim = result.reshape(-1, 1), reference.reshape(-1, 1), -1
-    result, reference = result.movedim(row_dim, -1), reference.movedim(row_dim, -1)
-    precision = torch.float64 if reference.dtype == torch.float64 else torch.float32
-    sums = []
-    for result_part, reference_part in _chunks(result, reference):
-        expected = reference_part.to(precision)
-        row_errors = torch.linalg.vector_norm(result_part.to(precision) - expected, dim=-1)
-        norms = [torch.linalg.vector_norm(row_errors), torch.linalg.vector_norm(expected)]
-        sums.append(torch.stack([*norms, row_errors.max()]).tolist())
-    error = math.hypot(*(part[0] for part in sums))
-    norm = math.hypot(*(part[1] for part in sums))
-    if norm == 0:
-        return (0.0, 0.0) if error == 0 else (math.inf, math.inf)
-    rows = result.numel() // result.shape[-1]
-    return error / norm, max(part[2] for part in sums) / (norm / math.sqrt(rows))
+    def __init__(self, values: torch.Tensor, row_dim: int) -> None:
+        self._row_dim = row_dim
+        self._precision = torch.float64 if values.dtype == torch.float64 else torch.float32
+        self._pieces = self._pieces_of(values)
+        self._rows = sum(piece.shape[:-1].numel() for piece in self._pieces)
+        norms = (torch.linalg.vector_norm(piece.to(self._precision)) for piece in self._pieces)
+        self._norm = math.hypot(*map(float, norms))
 
+    def errors(self, result: torch.Tensor) -> tuple[float, float]:
+        """The error norm over the reference's, and the worst row's over the rms row norm.
 
-def _chunks(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Matching pieces of whole rows, so that temporaries stay small."""
-    dim = max(range(a.dim() - 1), key=lambda dim: a.shape[dim])
-    pieces = math.ceil(a.numel() / _CHUNK_ELEMENTS)
-    return zip(a.chunk(pieces, dim), b.chunk(pieces, dim), strict=True)
+        Both are relative to the whole tensor's scale, so that near-zero outputs of a long reduction
+        do not fail. The second catches one wrong tile, which the first would average away.
+        """
+        sums = []
+        for piece, expected in zip(self._pieces_of(result), self._pieces, strict=True):
+            # Subtracting widens these by itself, which spares a copy.
+            widened = piece if piece.dtype in _HALVES else piece.to(self._precision)
+            row_errors = torch.linalg.vector_norm(widened - expected.to(self._precision), dim=-1)
+            total = torch.linalg.vector_norm(row_errors)
+            sums.append(torch.stack([total, row_errors.max()]).tolist())
+        error = math.hypot(*(total for total, _ in sums))
+        if self._norm == 0:
+            return (0.0, 0.0) if error == 0 else (math.inf, math.inf)
+        row_norm = self._norm / math.sqrt(self._rows)
+        return error / self._norm, max(worst for _, worst in sums) / row_norm
+
+    def _pieces_of(self, tensor: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Whole rows along the last dimension, few enough that temporaries stay small."""
+        rows = tensor.reshape(-1, 1) if tensor.dim() < 2 else tensor.movedim(self._row_dim, -1)
+        if (count := math.ceil(rows.numel() / _CHUNK_ELEMENTS)) <= 1:
+            return [rows]
+        return rows.chunk(count, max(range(rows.dim() - 1), key=lambda dim: rows.shape[dim]))
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 import triton
@@ -51,13 +50,13 @@ class Comparer:
         device: torch.device,
         backend: str,
         stopwatch: Stopwatch,
-        send: Callable[[Message], None],
+        announce: Callable[[str, str], None],
     ) -> None:
         self._families = families
         self._device = device
         self._backend = backend
         self._stopwatch = stopwatch
-        self._send = send
+        self._announce = announce
         self._subject: tuple[str, Problem, int] | None = None
         self._expectation: Expectation | None = None
         self._kept_donor: tuple[Message, bool, Arm] | None = None
@@ -134,19 +133,15 @@ class Comparer:
                 size = chance.randrange(1, 2**21)
                 spacers.append(torch.empty(size, dtype=torch.uint8, device=self._device))
             self._phase("launch", name)
-            arms[name] = self._arm(family, problem, job[name], expectation, job["brief"])
+            arms[name] = self._arm(family, problem, job, name, expectation)
         if "donor" in arms and not job["fresh"]:
             self._kept_donor = (job["donor"], job["brief"], arms["donor"])
         return arms
 
     def _arm(
-        self,
-        family: Family,
-        problem: Problem,
-        config: Message,
-        expectation: Expectation,
-        brief: bool,
+        self, family: Family, problem: Problem, job: Message, name: str, expectation: Expectation
     ) -> Arm:
+        config = job[name]
         launchable = for_backend(config, self._backend)
         runner = TorchOperator(family) if config == TORCH else family
         subject = Subject(
@@ -155,6 +150,7 @@ class Comparer:
             more_tensors=expectation.tensors,
             size_bytes=expectation.size_bytes,
             flops=work.flops if (work := family.work(problem)) else 0,
+            expected_us=job["expected_us"].get(name),
         )
         began = time.perf_counter()
         with _launched_kernels() as kernels:
@@ -167,7 +163,7 @@ class Comparer:
             facts["registers"] = max(kernel.n_regs for kernel in kernels)
             facts["spills"] = max(kernel.n_spills for kernel in kernels)
             facts["shared_bytes"] = max(kernel.metadata.shared for kernel in kernels)
-        sampler = self._stopwatch.sampler(subject, first_us, brief=brief)
+        sampler = self._stopwatch.sampler(subject, first_us, brief=job["brief"])
         return Arm(facts, sampler, None if family.updated else expectation)
 
     @contextmanager
@@ -197,7 +193,7 @@ class Comparer:
 
     def _phase(self, phase: str, culprit: str) -> None:
         self._culprit, self._compiling = culprit, phase == "compile"
-        self._send({"phase": phase, "culprit": culprit})
+        self._announce(phase, culprit)
 
     def _watch_compiles(self) -> None:
         """A launch that was not precompiled gets the compile deadline while it compiles."""
@@ -256,5 +252,8 @@ def _launched_kernels() -> Iterator[list[Any]]:
             kernels.append(kernel)
         return kernel
 
-    with mock.patch.object(JITFunction, "run", run):
+    JITFunction.run = run
+    try:
         yield kernels
+    finally:
+        JITFunction.run = real_run

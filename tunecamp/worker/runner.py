@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 from tunecamp.worker import calibration, identity, plugin
 from tunecamp.worker.describer import Describer
 from tunecamp.worker.holding import Holder
 from tunecamp.worker.messages import Cache, Message, Mode, problem_from_json
+from tunecamp.worker.phase import Announcer
 from tunecamp.worker.profiling import launch_for_profiler
 from tunecamp.worker.sampling import Stopwatch
 from tunecamp.worker.timers import SPANS, HostSpan, Span
 
 
 class Runner(Describer):
-    def __init__(self, send: Callable[[Message], None], kernels: Message, device: str) -> None:
-        self._send = send
+    def __init__(self, announce: Announcer, kernels: Message, device: str) -> None:
+        self._announce = announce
         self._device = identity.open_device(device)
         self.plugin = plugin.load(**kernels)
 
@@ -43,7 +43,8 @@ class Runner(Describer):
         """Must come before `measure`."""
         l2_bytes = identity.l2_bytes(self._device)
         stopwatch = Stopwatch(self._span(mode), resolution_us, cache, l2_bytes, self._device)
-        self._comparer = Holder(self.plugin.families, self._device, backend, stopwatch, self._send)
+        families = self.plugin.families
+        self._comparer = Holder(families, self._device, backend, stopwatch, self._announce)
 
     def measure(self, job: Message) -> Message:
         return self._comparer.measure(job)

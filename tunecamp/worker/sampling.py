@@ -17,6 +17,8 @@ _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
 _MAX_REPS = 1000
 _PROBE_REPS = 8
+_AS_EXPECTED = (0.85, 1.5)
+"""The bounds of a first sample over the expected time. A first replay errs on the slow side."""
 _LONG_FLOPS = 2e11
 _INTERPRETED_US = 10_000
 
@@ -30,6 +32,8 @@ class Subject:
     more_tensors: Callable[[], Tensors]
     size_bytes: int
     flops: float = 0.0
+    expected_us: float | None = None
+    """What a call took when it was last timed."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Sampler:
 
 def _net_us(span_us: float, timer_us: float) -> float:
     return max(span_us - timer_us, span_us / 4)
+
+
+def _reps(target_us: float, call_us: float) -> int:
+    return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
 
 
 class Stopwatch:
@@ -74,23 +82,39 @@ class Stopwatch:
         target_us = max(_MIN_SPAN_US, _SPAN_OVER_RESOLUTION * self._resolution_us)
         target_us /= 3 if brief else 1
         buffers = [subject.tensors]
-        sampler = self._build(subject, buffers, 1)
         if self._device.type == "cpu" and first_us > _INTERPRETED_US:
-            return sampler  # The interpreter is too slow to spend a call on calibration.
+            return self._build(subject, buffers, 1)  # The interpreter is too slow to calibrate.
+        sampler = self._as_expected(subject, buffers, target_us)
+        sampler = sampler or self._calibrated(subject, buffers, target_us, brief)
+        return replace(sampler, timer_us=self._resolution_us) if brief else sampler
+
+    def _as_expected(
+        self, subject: Subject, buffers: list[Tensors], target_us: float
+    ) -> Sampler | None:
+        """One graph in place of up to three, if its first replay bears the expected time out."""
+        if not (expected_us := subject.expected_us) or not 0 < expected_us < math.inf:
+            return None
+        sampler = self._build(subject, buffers, _reps(target_us, expected_us))
+        least, most = _AS_EXPECTED
+        return sampler if least < sampler.sample_us() / expected_us < most else None
+
+    def _calibrated(
+        self, subject: Subject, buffers: list[Tensors], target_us: float, brief: bool
+    ) -> Sampler:
+        sampler = self._build(subject, buffers, 1)
         reps = self._reps_for(target_us, sampler)
         if reps > 2 * _PROBE_REPS and not brief:
             reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS))
         if reps > 1:
             sampler = self._build(subject, buffers, reps)
             sampler.sample_us()  # A graph's first replay includes its upload.
-        return replace(sampler, timer_us=self._resolution_us) if brief else sampler
+        return sampler
 
     def _reps_for(self, target_us: float, probe: Sampler) -> int:
         span_us = probe.span.measure_us()
         if span_us < 2 * target_us:
             span_us = min(span_us, probe.span.measure_us())
-        call_us = _net_us(span_us, self._resolution_us) / probe.reps
-        return min(_MAX_REPS, math.ceil(target_us / call_us)) if call_us > 0 else _MAX_REPS
+        return _reps(target_us, _net_us(span_us, self._resolution_us) / probe.reps)
 
     def _warms_up(self, subject: Subject) -> bool:
         """Not where that would double a long call's cost, and keep little of it in the cache.

@@ -1,8 +1,7 @@
 """A worker's request loop: one JSON object a line, on its standard streams.
 
 The first request starts a role, and each later one calls a method of it. The answer is
-`{"result": ...}` or `{"error": ...}`; `{"phase": ...}` lines before it tell the coordinator which
-deadline applies, and whom to blame if no answer comes.
+`{"result": ...}` or `{"error": ...}`. The first may also name a file for the worker's `phases`.
 """
 
 from __future__ import annotations
@@ -11,13 +10,23 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 from tunecamp.worker.messages import Message, one_line
+from tunecamp.worker.phase import Announcer
+
+_FRAME_WORDS = 2**16
 
 
 def run() -> None:
+    # CPython keeps frames in 16 KiB chunks, and maps and unmaps one whenever a call crosses over.
+    # Triton's deeply recursive front end loses a seventh of a compile's time to that. A huge frame
+    # gets a chunk of twice its size, whose other half then holds every call below it.
+    _serve.__code__ = _serve.__code__.replace(co_stacksize=_FRAME_WORDS)
+    _serve()
+
+
+def _serve() -> None:
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
     # Plug-ins and compilers print and read as they like, so they get the log and nothing.
@@ -25,16 +34,20 @@ def run() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def send(message: Message) -> None:
+        announce("", "")
         answers.write(json.dumps(message) + "\n")
         answers.flush()
 
     role: Any = None
+    announce = Announcer()
     for line in requests:
         request = json.loads(line)
         method = request.pop("call")
         try:
+            if "phases" in request:
+                announce = Announcer(request.pop("phases"))
             if method == "start":
-                role = _start(send, **request)
+                role = _start(announce, **request)
                 result = role.plugin.sha256
             else:
                 result = getattr(role, method)(**request)
@@ -44,7 +57,7 @@ def run() -> None:
             send({"error": f"{one_line(error)}{_where(error)}", "type": type(error).__name__})
 
 
-def _start(send: Callable[[Message], None], role: str, **settings: Any) -> Any:
+def _start(announce: Announcer, role: str, **settings: Any) -> Any:
     if role != "time":
         # Before torch or Triton can look: only the timing worker may hold a GPU context.
         os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
@@ -58,7 +71,7 @@ def _start(send: Callable[[Message], None], role: str, **settings: Any) -> Any:
         return Compiler(**settings)
     from tunecamp.worker.runner import Runner
 
-    return Runner(send, **settings)
+    return Runner(announce, **settings)
 
 
 def _where(error: BaseException) -> str:

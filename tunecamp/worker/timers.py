@@ -9,6 +9,7 @@ last resort, and says when the host was the bottleneck.
 
 from __future__ import annotations
 
+import functools
 import gc
 import time
 from collections.abc import Callable, Iterator
@@ -36,6 +37,12 @@ class Span(Protocol):
     def measure_us(self) -> float: ...
 
 
+@functools.cache
+def _streams() -> tuple[Any, Any]:
+    """The one that work runs on, and the one that it is captured on. Asking torch is slow."""
+    return _cuda.current_stream(), _cuda.Stream()
+
+
 @contextmanager
 def capturing() -> Iterator[Any]:
     """Captures the block into the graph that it yields.
@@ -43,25 +50,26 @@ def capturing() -> Iterator[Any]:
     `torch.cuda.graph` would also wait for the device and empty the allocator's cache each time,
     which costs many times more than a whole comparison.
     """
-    graph, stream = _cuda.CUDAGraph(), _cuda.Stream()
-    stream.wait_stream(_cuda.current_stream())
+    graph, (usual, aside) = _cuda.CUDAGraph(), _streams()
+    aside.wait_stream(usual)
+    _cuda.set_stream(aside)
     gc.disable()  # Destroying an older graph during a capture would spoil it.
     try:
-        with _cuda.stream(stream):
-            graph.capture_begin()
-            try:
-                yield graph
-            except BaseException:
-                with suppress(Exception):
-                    graph.capture_end()
-                raise
-            graph.capture_end()
+        graph.capture_begin()
+        try:
+            yield graph
+        except BaseException:
+            with suppress(Exception):
+                graph.capture_end()
+            raise
+        graph.capture_end()
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
         raise Failure("capture_failed", one_line(error), fatal=True) from error
     finally:
         gc.enable()
+        _cuda.set_stream(usual)
 
 
 class GraphSpan:
@@ -70,12 +78,12 @@ class GraphSpan:
     def __init__(self, before: Call, body: Call) -> None:
         self._start = _cuda.Event(enable_timing=True, external=True)
         self._end = _cuda.Event(enable_timing=True, external=True)
-        self._stream = _cuda.current_stream()
+        self._stream, aside = _streams()
         with capturing() as self._graph:
             before()
-            self._start.record()
+            self._start.record(aside)
             body()
-            self._end.record()
+            self._end.record(aside)
 
     def measure_us(self) -> float:
         self._graph.replay()
