@@ -3,18 +3,22 @@
 import random
 from types import SimpleNamespace
 
+import pytest
+
 from tunecamp.bench.interface import Job
 from tunecamp.compare.contest import Contest, Pairing
 from tunecamp.compare.standing import judge
 from tunecamp.compare.tally import noise_by_band
+from tunecamp.judge.stats import without_strays
 from tunecamp.progress import Progress
 from tunecamp.settings import Rule
 
 SIGMAS = [0.002] * 42 + [0.02] * 6
 
 
-def contest(seed, speedup):
-    """The standing and the count of repeats of each shape. The noisy ones have that speed-up."""
+def contest(seed, speedup, unlucky=0.0):
+    """The standing and the count of repeats of each shape. The noisy ones have that speed-up, and
+    in an `unlucky` share of their repeats each arm takes 1.3 times as long."""
     chance = random.Random(seed)
 
     def answers(meter, setup, jobs):
@@ -22,6 +26,8 @@ def contest(seed, speedup):
             sigma = SIGMAS[job.case.index]
             gain = chance.lognormvariate(0, sigma)
             gain *= speedup if job.stage == "confirm" and sigma > 0.01 else 1
+            if unlucky and sigma > 0.01:
+                gain *= 1.3 ** ((chance.random() < unlucky) - (chance.random() < unlucky))
             times = {"time_us": 50, "donor_time_us": 50 * gain}
             samples = {"samples_us": [50] * 2, "donor_samples_us": [50 * gain] * 2}
             yield SimpleNamespace(status="ok", donor_status="ok", **times, **samples)
@@ -47,8 +53,8 @@ def contest(seed, speedup):
     return [(judge(each, 0.02, None).standing, len(each.speedups)) for each in observed]
 
 
-def share_with_a_false_change():
-    lists = [contest(seed, 1) for seed in range(300)]
+def share_with_a_false_change(unlucky=0.0):
+    lists = [contest(seed, 1, unlucky) for seed in range(300)]
     return sum(any(standing != "neutral" for standing, _ in each) for each in lists) / len(lists)
 
 
@@ -67,3 +73,19 @@ def test_a_clear_change_and_a_quiet_shape_are_not_measured_again():
 def test_a_small_loss_on_noisy_shapes_is_still_found():
     found = [standing for seed in range(20) for standing, _ in contest(seed, 0.94)[42:]]
     assert found.count("regressed") > 0.95 * len(found)
+
+
+def test_odd_slow_repeats_seldom_hide_a_loss_or_make_one(monkeypatch):
+    def found():
+        shapes = [standing for seed in range(100) for standing, _ in contest(seed, 0.91, 0.15)[42:]]
+        return shapes.count("regressed") / len(shapes)
+
+    now, false = found(), share_with_a_false_change(0.15)
+    monkeypatch.setattr("tunecamp.compare.contest._MOST_SETS", 2)
+    print(now, false, found(), share_with_a_false_change(0.15))
+    assert now > 0.85 and found() < 0.7 and false < 0.1
+
+
+@pytest.mark.parametrize(("count", "spared"), [(1, 0), (8, 0), (9, 1), (12, 2), (100, 39)])
+def test_strays_are_spared_as_the_sign_tests_tables_allow(count, spared):
+    assert without_strays(range(count, 0, -1)) == list(range(1 + spared, 1 + count - spared))

@@ -12,7 +12,7 @@ from tunecamp.bench.interface import Job
 from tunecamp.bench.meter import Meter
 from tunecamp.compare.ledger import Ledger
 from tunecamp.compare.plan import Trial
-from tunecamp.compare.standing import is_close_call
+from tunecamp.compare.standing import is_close_call, judge
 from tunecamp.compare.tally import Tally, observe
 from tunecamp.judge.noise import BANDS
 from tunecamp.progress import Progress
@@ -20,6 +20,8 @@ from tunecamp.settings import Rule
 
 # Every repeat must clear the floor, so it need not be known as closely as a campaign's bar.
 _ENOUGH_CONTROLS = 30
+_MOST_SETS = 4
+"""Of the rule's repeats, for a close call."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,26 @@ class Contest:
         return tallies
 
     def _settle_close_calls(self, tallies: Sequence[Tally], renew: Callable[[], None]) -> None:
-        """A shape can be much noisier than its latency band, and few repeats can agree by luck."""
-        usable, shapes, _ = observe(tallies)
-        close = [
-            t for t, each in zip(usable, shapes, strict=True) if is_close_call(each, self.band)
-        ]
-        repeats = self.rule.repeats
-        for repeat in range(repeats, 2 * repeats) if close else ():
-            renew()
-            self.progress.begin(f"Close calls, repeat {repeat + 1} of {2 * repeats}", len(close))
-            for tally in close:
-                self._measure("candidate", tally, repeat, 0)
-                self.progress.advance()
+        """A shape can be much noisier than its latency band, and few repeats can agree by luck.
+
+        They can also hide a change, since some kernels are far slower for the whole of an odd
+        repeat. So a close call gets a second set of repeats, and more while it stays neutral.
+        """
+        for sets in range(1, _MOST_SETS):
+            usable, shapes, _ = observe(tallies)
+            done, end = sets * self.rule.repeats, (sets + 1) * self.rule.repeats
+            close = [
+                tally
+                for tally, each in zip(usable, shapes, strict=True)
+                if is_close_call(each, self.band)
+                and (sets == 1 or judge(each, self.band, None).standing == "neutral")
+            ]
+            for repeat in range(done, end) if close else ():
+                renew()
+                self.progress.begin(f"Close calls, repeat {repeat + 1} of {end}", len(close))
+                for tally in close:
+                    self._measure("candidate", tally, repeat, 0)
+                    self.progress.advance()
 
     def _job(self, rival: str, trial: Trial) -> Job | None:
         baseline, duel = trial.entrants["baseline"], self.pairings[rival].duel

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tunecamp.compare.observed import Dispatch, Observed, Standing
 from tunecamp.compare.predicate import Predicate
 from tunecamp.errors import InputError
+from tunecamp.judge.stats import without_strays
 
 # 101 / 100 must not clear a band of 1% by a rounding error.
 _ROUNDING = 1e-12
@@ -69,16 +70,16 @@ def is_close_call(observed: Observed, band: float) -> bool:
 
 
 def _standing(observed: Observed, band: float) -> Standing:
-    """The median must leave the band, and every repeat or the whole interval must leave the noise.
+    """The median must leave the band, and the repeats or the whole interval must leave the noise.
 
     One control in ten lies outside the noise floor, so in a long list a median alone would often
     find a change between equal arms. A few repeats give too wide an interval to go by, and among
-    many there is always one that strays.
+    many there is always one that strays, by so much that it can widen the interval too.
     """
     if observed.speedup is None:
         return "failed"
     noise = observed.noise or 1.0
-    spreads = [observed.speedups, observed.interval or observed.speedups]
+    spreads = [without_strays(observed.speedups), observed.interval or observed.speedups]
     if beyond(observed.speedup, band) and any(min(each) > noise for each in spreads):
         return "improved"
     if beyond(1 / observed.speedup, band) and any(max(each) < 1 / noise for each in spreads):

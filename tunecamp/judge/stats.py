@@ -68,3 +68,14 @@ def interval(gains: Sequence[float], noise_p95: float | None) -> tuple[float, fl
     implied = float(ndtri(level) / ndtri(0.95)) * math.log(noise_p95 or 1.0)
     half = max(observed, implied) / math.sqrt(len(logs))
     return math.exp(centre - half), math.exp(centre + half)
+
+
+def without_strays(gains: Sequence[float]) -> list[float]:
+    """In order, less as many at each end as a sign test of their median can spare.
+
+    That is none of up to eight, one of nine, and two of twelve. It assumes no distribution.
+    """
+    count, spared, ways = len(gains), 0, 1
+    while (ways := ways + math.comb(count, spared + 1)) / 2**count <= (1 - CONFIDENCE) / 2:
+        spared += 1
+    return sorted(gains)[spared : count - spared]
