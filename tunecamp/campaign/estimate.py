@@ -14,9 +14,9 @@ from tunecamp.settings import Search
 
 # Rough figures for the hosts of docs/benchmarks.md.
 _START_S = 15.0
-_TRIAL_S = 0.015
-_COMPARISON_S = 0.027
-_COMPILE_S_A_TRIAL = 0.3
+_TRIAL_S = 0.010
+_COMPARISON_S = 0.022
+_COMPILE_S_A_TRIAL = 0.23
 """Of one core. Most trials find their binary already built."""
 
 
