@@ -75,15 +75,15 @@ def test_a_small_loss_on_noisy_shapes_is_still_found():
     assert found.count("regressed") > 0.95 * len(found)
 
 
-def test_odd_slow_repeats_seldom_hide_a_loss_or_make_one(monkeypatch):
+def test_more_repeats_find_more_losses_and_fewer_false_ones_among_odd_slow_repeats(monkeypatch):
     def found():
-        shapes = [standing for seed in range(100) for standing, _ in contest(seed, 0.91, 0.15)[42:]]
+        shapes = [standing for seed in range(100) for standing, _ in contest(seed, 0.91, 0.25)[42:]]
         return shapes.count("regressed") / len(shapes)
 
-    now, false = found(), share_with_a_false_change(0.15)
-    monkeypatch.setattr("tunecamp.compare.contest._MOST_SETS", 2)
-    print(now, false, found(), share_with_a_false_change(0.15))
-    assert now > 0.85 and found() < 0.7 and false < 0.1
+    found_with, false_with = found(), share_with_a_false_change(0.25)
+    monkeypatch.setattr(Contest, "_settle_close_calls", lambda *_: None)
+    assert found_with > max(0.6, found() + 0.05)
+    assert false_with < share_with_a_false_change(0.25) / 2
 
 
 @pytest.mark.parametrize(("count", "spared"), [(1, 0), (8, 0), (9, 1), (12, 2), (100, 39)])

@@ -12,16 +12,15 @@ from tunecamp.bench.interface import Job
 from tunecamp.bench.meter import Meter
 from tunecamp.compare.ledger import Ledger
 from tunecamp.compare.plan import Trial
-from tunecamp.compare.standing import is_close_call, judge
+from tunecamp.compare.standing import is_close_call
 from tunecamp.compare.tally import Tally, observe
 from tunecamp.judge.noise import BANDS
 from tunecamp.progress import Progress
 from tunecamp.settings import Rule
 
-# Every repeat must clear the floor, so it need not be known as closely as a campaign's bar.
+# Nearly every repeat must clear the floor, so it need not be as exact as a campaign's bar.
 _ENOUGH_CONTROLS = 30
-_MOST_SETS = 4
-"""Of the rule's repeats, for a close call."""
+_CLOSE_CALL_SETS = 4
 
 
 @dataclass(frozen=True)
@@ -63,26 +62,21 @@ class Contest:
         return tallies
 
     def _settle_close_calls(self, tallies: Sequence[Tally], renew: Callable[[], None]) -> None:
-        """A shape can be much noisier than its latency band, and few repeats can agree by luck.
-
-        They can also hide a change, since some kernels are far slower for the whole of an odd
-        repeat. So a close call gets a second set of repeats, and more while it stays neutral.
+        """A shape can be much noisier than its latency band: few repeats can agree by luck, or an
+        odd slow one can hide a change. Close calls are judged once more, at the end, since stopping
+        at the first verdict would favour false ones.
         """
-        for sets in range(1, _MOST_SETS):
-            usable, shapes, _ = observe(tallies)
-            done, end = sets * self.rule.repeats, (sets + 1) * self.rule.repeats
-            close = [
-                tally
-                for tally, each in zip(usable, shapes, strict=True)
-                if is_close_call(each, self.band)
-                and (sets == 1 or judge(each, self.band, None).standing == "neutral")
-            ]
-            for repeat in range(done, end) if close else ():
-                renew()
-                self.progress.begin(f"Close calls, repeat {repeat + 1} of {end}", len(close))
-                for tally in close:
-                    self._measure("candidate", tally, repeat, 0)
-                    self.progress.advance()
+        usable, shapes, _ = observe(tallies)
+        close = [
+            t for t, each in zip(usable, shapes, strict=True) if is_close_call(each, self.band)
+        ]
+        total = _CLOSE_CALL_SETS * self.rule.repeats
+        for repeat in range(self.rule.repeats, total) if close else ():
+            renew()
+            self.progress.begin(f"Close calls, repeat {repeat + 1} of {total}", len(close))
+            for tally in close:
+                self._measure("candidate", tally, repeat, 0)
+                self.progress.advance()
 
     def _job(self, rival: str, trial: Trial) -> Job | None:
         baseline, duel = trial.entrants["baseline"], self.pairings[rival].duel

@@ -75,7 +75,10 @@ def without_strays(gains: Sequence[float]) -> list[float]:
 
     That is none of up to eight, one of nine, and two of twelve. It assumes no distribution.
     """
-    count, spared, ways = len(gains), 0, 1
-    while (ways := ways + math.comb(count, spared + 1)) / 2**count <= (1 - CONFIDENCE) / 2:
-        spared += 1
+    count = len(gains)
+    if count < 2:  # Single timings are common, and need not wait for scipy.
+        return list(gains)
+    from scipy.special import bdtr
+
+    spared = max(0, int((bdtr(range(count), count, 0.5) <= (1 - CONFIDENCE) / 2).sum()) - 1)
     return sorted(gains)[spared : count - spared]
