@@ -57,3 +57,29 @@ def test_a_trial_does_not_speak_for_a_dtype_of_another_width(tmp_path):
 
 def test_on_a_noisy_card_a_trial_rules_out_less(tmp_path):
     assert 3 in finals(tmp_path, noise=0.08)[0]
+
+
+def test_one_that_trailed_runs_when_another_entry_discredits_its_leader(tmp_path):
+    def cost(config, case, stack):
+        tile = config["TILE"]
+        if case.m == 100:
+            return (100, 50, 90, 60)[tile]
+        if case.dtype == "bf16" and tile in (1, 2):
+            return "wrong_result"
+        return (100, 60, 50, 90)[tile]
+
+    card = Card(cost, {"TILE": [0, 1, 2, 3]}, dtypes=("fp16", "bf16"))
+    assert Simulation(tmp_path, card).run().outcome()["M=100"] == (3, "confirmed")
+
+
+@pytest.mark.parametrize("found_beside", [1, 2])
+def test_all_run_and_are_ranked_alike_once_the_finals_find_the_donor_wrong(tmp_path, found_beside):
+    def cost(config, case, stack):
+        job, tile = card.jobs[-1][2], config["TILE"]
+        if job.stage == "final" and (tile, job.config["TILE"]) == (0, found_beside):
+            return "wrong_result"
+        return 70 if job.stage == "final" and tile == 1 else (100, 50, 60, 90)[tile]
+
+    card = Card(cost, {"TILE": [0, 1, 2, 3]})
+    state = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR}}).sweep().records.state
+    assert [config["TILE"] for config in state.pick(state.entries[0]).candidates] == [2, 1, 3]

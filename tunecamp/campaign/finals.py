@@ -41,17 +41,23 @@ def finals(
 
     When `racing`, those that trailed in their trials run only if the others disappoint.
     """
-    results: dict[Target, list[_Result]] = {target: [] for target in contestants}
+    ran: dict[Target, list[tuple[Config, list[Row]]]] = {target: [] for target in board.targets}
+    waiting: Contestants = {target: [] for target in contestants}
 
     def run(entrants: Contestants) -> Move[None]:
         measured = yield from board.measure("final", entrants, lambda t: t.entry.choose, rounds)
         for target, configs in entrants.items():
-            rows = measured[target]
-            found = (_result(target, c, rows.get(config_id(c), ()), rule) for c in configs)
-            results[target] += filter(None, found)
+            ran[target] += [(c, measured[target].get(config_id(c), [])) for c in configs]
+            waiting[target] = [config for config in waiting[target] if config not in configs]
 
     def trusted(target: Target) -> list[_Result]:
-        return [result for result in results.get(target, []) if board.trusts(result.config)]
+        """Worked out anew each time, since any later row may discredit a config or the donor."""
+        found = (_result(target, c, rows, rule) for c, rows in ran[target] if board.trusts(c))
+        return list(filter(None, found))
+
+    def hopeful() -> Contestants:
+        trailing = {t: list(filter(board.trusts, configs)) for t, configs in waiting.items()}
+        return {t: _hopeful(t, each, trusted(t), rounds) for t, each in trailing.items() if each}
 
     for heat in range(_HEATS):
         entrants = {
@@ -64,9 +70,11 @@ def finals(
             if not trusted(target)
         }
         entrants = yield from _launchable_at_limit(board, entrants)
-        behind = {t: _trailing(t, configs) if racing else [] for t, configs in entrants.items()}
-        yield from run({t: [c for c in entrants[t] if c not in behind[t]] for t in entrants})
-        yield from run({t: _hopeful(t, behind[t], trusted(t), rounds) for t in entrants})
+        for target, configs in entrants.items():
+            waiting[target] = _trailing(target, configs) if racing else []
+        yield from run({t: [c for c in entrants[t] if c not in waiting[t]] for t in entrants})
+        while any((late := hopeful()).values()):
+            yield from run(late)
     picks = {target.entry.id: _pick(target, trusted(target)) for target in board.targets}
     for entry in board.entries:
         if suspicion := board.suspicion(entry.donor):
@@ -88,6 +96,8 @@ def _hopeful(
     target: Target, configs: Sequence[Config], results: Sequence[_Result], rounds: int
 ) -> list[Config]:
     """Those whose trials, given a single round's noise, may beat what the finals have secured."""
+    if target.donor_failure:
+        return list(configs)
     secured = max((r.score if r.promising else 1.0 for r in results), default=0.0)
     error = max((result.error for result in results), default=0.0)
     luck = math.exp(_LUCK_SIGMAS * error * math.sqrt(rounds * len(target.entry.choose)))
@@ -127,9 +137,8 @@ def _result(target: Target, config: Config, rows: Sequence[Row], rule: Rule) -> 
     error = math.hypot(*map(standard_error, rows)) / len(rows)
     gains = [row_gain(row) or 0.0 for row in rows]
     claimed = gains[0] if target.entry.pinned else value
-    return _Result(
-        config, value, error, claimed >= rule.min_gain and min(gains) >= 1 - rule.max_loss
-    )
+    passes = claimed >= rule.min_gain and min(gains) >= 1 - rule.max_loss
+    return _Result(config, value, error, passes and not target.donor_failure)
 
 
 def _pick(target: Target, results: list[_Result]) -> Pick:
