@@ -169,6 +169,7 @@ class SimulatedRig:
                 )
                 for a in arms
             },
+            after=self.read(),
         )
 
     def read(self):

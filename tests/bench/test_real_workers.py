@@ -253,5 +253,14 @@ def test_a_new_process_is_told_each_arms_last_time(rig, monkeypatch):
         worker, "post", lambda *requests: (posted.extend(requests), post(*requests))
     )
     rig.run(job)
-    times_us = {"config": min(first.config.samples_us), "donor": min(first.donor.samples_us)}
+    times_us = {"config": max(first.config.samples_us), "donor": max(first.donor.samples_us)}
     assert posted[0]["job"]["expected_us"] == times_us
+
+
+def test_a_job_stands_if_the_worker_is_lost_in_the_reading_after_it(rig, monkeypatch):
+    worker = rig._prepared_timer()
+    post = worker.post
+    monkeypatch.setattr(worker, "post", lambda job, reading: post(job, {"call": "absent"}))
+    outcome = rig.run(Job("coarse", "double", CASE, GOOD))
+    assert (outcome.status, outcome.after, alive(worker.pid)) == ("ok", None, False)
+    assert rig.read().time_us > 0

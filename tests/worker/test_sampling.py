@@ -113,3 +113,11 @@ def test_an_expected_time_spares_the_calibration_only_if_it_is_borne_out(expecte
     (sampler,) = device.samplers("warm", replace(device.subject(4, 4, MB), expected_us=expected_us))
     assert sampler.reps == pytest.approx(1000 / 4, rel=0.2)
     assert (len(graphs) == 1) == (expected_us == 4.1)
+
+
+def test_a_slow_call_is_not_repeated_on_the_word_of_a_faulty_timer():
+    device = Device()
+    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, torch.device("meta"))
+    subject = replace(device.subject(80_000, 80_000, MB), expected_us=0.1)
+    assert stopwatch.sampler(subject, 80_000, brief=False).reps == 1
+    assert len(device.calls) == 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -225,7 +226,7 @@ class LocalRig:
             return answer
         arms: Message = {a: Timed(**answer[a]) for a in ("config", "donor") if a in answer}
         for arm, timed in arms.items():
-            self._times_us[subjects[arm]] = min(timed.samples_us)
+            self._times_us[subjects[arm]] = statistics.median_high(timed.samples_us)
         after = self._posted_reading()
         self._renew_if_grown()
         return Outcome(**answer | arms, after=after)

@@ -19,6 +19,7 @@ _MAX_REPS = 1000
 _PROBE_REPS = 8
 _AS_EXPECTED = (0.85, 1.5)
 """The bounds of a first sample over the expected time. A first replay errs on the slow side."""
+_MOST_AT_STAKE_US = 2e6
 _LONG_FLOPS = 2e11
 _INTERPRETED_US = 10_000
 
@@ -84,17 +85,20 @@ class Stopwatch:
         buffers = [subject.tensors]
         if self._device.type == "cpu" and first_us > _INTERPRETED_US:
             return self._build(subject, buffers, 1)  # The interpreter is too slow to calibrate.
-        sampler = self._as_expected(subject, buffers, target_us)
+        sampler = self._as_expected(subject, buffers, target_us, first_us)
         sampler = sampler or self._calibrated(subject, buffers, target_us, brief)
         return replace(sampler, timer_us=self._resolution_us) if brief else sampler
 
     def _as_expected(
-        self, subject: Subject, buffers: list[Tensors], target_us: float
+        self, subject: Subject, buffers: list[Tensors], target_us: float, first_us: float
     ) -> Sampler | None:
         """One graph in place of up to three, if its first replay bears the expected time out."""
         if not (expected_us := subject.expected_us) or not 0 < expected_us < math.inf:
             return None
-        sampler = self._build(subject, buffers, _reps(target_us, expected_us))
+        reps = _reps(target_us, expected_us)
+        if reps * first_us > _MOST_AT_STAKE_US:  # The time may have come from a timer's fault.
+            return None
+        sampler = self._build(subject, buffers, reps)
         least, most = _AS_EXPECTED
         return sampler if least < sampler.sample_us() / expected_us < most else None
 
