@@ -85,7 +85,7 @@ def test_one_campaign_holds_a_device_and_a_dead_one_lets_go(tmp_path):
 class ScriptedLauncher:
     """Stands for workers on a runtime that refuses some ways of timing."""
 
-    forks = False
+    forks, phases = False, None
 
     def __init__(self, refused):
         self.refused, self.started = refused, 0

@@ -220,7 +220,7 @@ class LocalRig:
         configs = {"config": job.key.config, "donor": job.key.donor_config}
         subjects = {arm: (job.family, job.case.id, config) for arm, config in configs.items()}
         expected_us = {arm: self._times_us.get(subject) for arm, subject in subjects.items()}
-        request = {"call": "measure", "job": job_request(job) | {"expected_us": expected_us}}
+        request = {"call": "measure", "job": job_request(job, expected_us)}
         answer = self._call(job, request, {"call": "reading"})
         if isinstance(answer, Outcome):
             return answer
@@ -308,6 +308,7 @@ class LocalRig:
     def _start(self, role: str, **settings: Any) -> Worker:
         where = self._assignment.kernels.request
         worker = self._launcher.start()
+        settings["phases"] = str(worker.phases)
         try:
             sha256 = worker.call("start", START_TIMEOUT_S, role=role, kernels=where, **settings)
             # By role, since a library may import other kernels in a process that sees no GPU.
@@ -345,7 +346,7 @@ class LocalRig:
         )
 
 
-def job_request(job: Job) -> Message:
+def job_request(job: Job, expected_us: Message) -> Message:
     return {
         "family": job.family,
         "problem": problem_to_json(job.case.problem),
@@ -356,7 +357,7 @@ def job_request(job: Job) -> Message:
         "fresh": job.fresh,
         "seed": job.repeat + 1 if job.fresh else 0,
         "placement": short_hash(job.key),
-        "expected_us": {},
+        "expected_us": expected_us,
     }
 
 

@@ -40,7 +40,7 @@ class SharedRig(LocalRig):
 
     def hold(self, slot: str, job: Job) -> int:
         """Checks the job's config. Returns how many binaries the worker had to compile."""
-        return int(self._step("hold", slot, job, job=job_request(job))["compiled"])
+        return int(self._step("hold", slot, job, job=job_request(job, expected_us={}))["compiled"])
 
     def sample_us(self, slot: str, job: Job) -> float:
         return float(self._step("sample", slot, job)["sample_us"])

@@ -47,9 +47,8 @@ class Worker:
         self.memory_bytes = 0
         self._requests = requests
         self._log = log
-        self._phases = log.with_suffix(".phase")
-        phase.create(self._phases)
-        self._opening = {"phases": str(self._phases)}
+        self.phases = log.with_suffix(".phase")
+        phase.create(self.phases)
         self._end = end
         self._exit_code: int | None = None
         self._ending = threading.Lock()
@@ -62,11 +61,10 @@ class Worker:
 
     def post(self, *requests: Message) -> None:
         """The worker takes them in turn, without waiting for its answers to be read."""
-        lines = (json.dumps(request | self._opening) + "\n" for request in requests)
+        lines = (json.dumps(request) + "\n" for request in requests)
         with suppress(OSError, ValueError):  # If it is dead, the end of its answers says so.
             self._requests.write("".join(lines).encode())
             self._requests.flush()
-        self._opening = {}
 
     def answer(self, timeout_s: float, phase_timeouts_s: Mapping[str, float] | None = None) -> Any:
         """To the oldest request that has none. Each announced phase starts its own deadline."""
@@ -98,7 +96,7 @@ class Worker:
             try:
                 line = self._lines.get(timeout=glance_s)
             except queue.Empty:
-                last = phase.read(self._phases)
+                last = phase.read(self.phases)
                 if phase_timeouts_s and last != seen:
                     seen, since = last, time.monotonic()
                 allowed_s = phase_timeouts_s.get(last.name, timeout_s)
@@ -109,7 +107,7 @@ class Worker:
                 raise WorkerLost(text, timed_out=True, killed=False, last=last) from None
             if not line:
                 self._lines.put(b"")
-                code, last = self.kill(), phase.read(self._phases)
+                code, last = self.kill(), phase.read(self.phases)
                 raise WorkerLost(self._epitaph(code), timed_out=False, killed=code == -9, last=last)
             # An interpreter's start-up files may print before the worker takes the stream over.
             with suppress(ValueError):

@@ -252,7 +252,7 @@ def _launched_kernels() -> Iterator[list[Any]]:
             kernels.append(kernel)
         return kernel
 
-    JITFunction.run = run
+    JITFunction.run = run  # Not mock.patch, which is slow enough to show in every arm.
     try:
         yield kernels
     finally:

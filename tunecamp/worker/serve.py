@@ -44,9 +44,8 @@ def _serve() -> None:
         request = json.loads(line)
         method = request.pop("call")
         try:
-            if "phases" in request:
-                announce = Announcer(request.pop("phases"))
             if method == "start":
+                announce = Announcer(request.pop("phases", None))
                 role = _start(announce, **request)
                 result = role.plugin.sha256
             else:
