@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,10 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# Every Git LFS pointer begins with this line, and holds the hash of the file that it stands for.
+_LFS_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:[0-9a-f]{64}\s"
 )
 
 
@@ -40,7 +45,20 @@ def read_bytes(path: Path, what: str, limit_bytes: int) -> bytes:
             f"{path}: a {what} may hold at most {limit_bytes:,} bytes.",
             "Check that this is the right file.",
         )
+    refuse_lfs_pointer(path, data)
     return data
+
+
+def refuse_lfs_pointer(path: Path | str, data: bytes) -> None:
+    """Refuses the small text file that git leaves in place of a file that LFS has not fetched.
+
+    `data` is the file's contents, or at least its first 1,024 bytes.
+    """
+    if _LFS_POINTER.match(data):
+        raise InputError(
+            f"{path}: this is a Git LFS pointer, not the file itself.",
+            "Run `git lfs pull` in its repository to download the file.",
+        )
 
 
 def sniff(data: bytes) -> tuple[bytes, str]:
