@@ -12,7 +12,7 @@ import triton
 from tunecamp_kernels import configs, router
 from tunecamp_kernels.arguments import DTYPES, Operand, operand, output_size
 from tunecamp_kernels.conv import depthwise
-from tunecamp_kernels.conv.layer import Layer, Run, memory_format
+from tunecamp_kernels.conv.layer import FusedRun, Layer, Run, memory_format
 from tunecamp_kernels.device import INTERPRETER, Device, current_device
 from tunecamp_kernels.line import launch as line
 
@@ -51,7 +51,7 @@ def check_device(device: torch.device) -> None:
         )
 
 
-def plan_2d(layer: Layer, dtype: str, tables: str | None, device: Device) -> Run:
+def plan_2d(layer: Layer, dtype: str, tables: str | None, device: Device) -> FusedRun:
     route, chosen = router.choose(layer, dtype, configs.load(tables, device.name), device)
     return router.plan_route(route, layer, chosen, device)
 
@@ -102,19 +102,20 @@ def _prepare(
     if len(stride) == 1:
         run = _plan_1d(layer, tables, device)
     else:
-        layer = _laid_out(layer, layout, w_contiguous)
+        layer = laid_out(layer, layout, w_contiguous)
         run = plan_2d(layer, DTYPES[dtype], tables, device)
     x_order, w_order = memory_format(layer.x_layout), memory_format(layer.w_layout)
 
     def compute(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         y = x.new_empty_strided(size, strides)
-        run(_dense(x, x_order), _dense(w, w_order), None if bias is None else _dense(bias), y)
+        run(dense(x, x_order), dense(w, w_order), None if bias is None else dense(bias), y)
         return y
 
     return compute
 
 
-def _laid_out(layer: Layer, layout: str, w_contiguous: bool) -> Layer:
+def laid_out(layer: Layer, layout: str, w_contiguous: bool) -> Layer:
+    """`layer` with the layouts in which the kernels take its operands."""
     if layer.H == layer.W == layer.P == layer.Q == 1:
         layout = "nhwc"  # Both layouts are the same bytes, and this one has the wider loads.
     # A weight in neither layout is copied to the one that needs no packing.
@@ -122,10 +123,10 @@ def _laid_out(layer: Layer, layout: str, w_contiguous: bool) -> Layer:
     return layer._replace(x_layout=layout, w_layout=w_layout, y_layout=layout)
 
 
-def _dense(
+def dense(
     tensor: torch.Tensor, order: torch.memory_format = torch.contiguous_format
 ) -> torch.Tensor:
     """The kernels take dense tensors on 16-byte boundaries. Any other is copied."""
-    dense = tensor.is_contiguous(memory_format=order) and tensor.data_ptr() % 16 == 0
+    ready = tensor.is_contiguous(memory_format=order) and tensor.data_ptr() % 16 == 0
     # A negated view keeps its sign in a flag, and not in its bytes.
-    return tensor if dense and not tensor.is_neg() else tensor.clone(memory_format=order)
+    return tensor if ready and not tensor.is_neg() else tensor.clone(memory_format=order)

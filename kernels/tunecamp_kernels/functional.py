@@ -28,7 +28,8 @@ def conv2d(
         input: [N, C, H, W] or [C, H, W], with any strides. The result is channels-last if the
             input is.
         weight: [K, C / groups, R, S], with any strides.
-        activation: `relu`, `relu6`, `gelu` or `silu`, applied after the bias.
+        activation: `relu`, `relu6`, `gelu`, `silu`, `hardswish`, `hardsigmoid` or `sigmoid`,
+            applied after the bias.
         tables: one architecture's tables. The default is the environment variable
             `TUNECAMP_TABLES`, or else the tables that are shipped for the GPU.
 
@@ -54,7 +55,8 @@ def conv1d(
     Args:
         input: [N, C, L] or [C, L], with any strides. The result is contiguous.
         weight: [K, C / groups, S], with any strides.
-        activation: `relu`, `relu6`, `gelu` or `silu`, applied after the bias.
+        activation: `relu`, `relu6`, `gelu`, `silu`, `hardswish`, `hardsigmoid` or `sigmoid`,
+            applied after the bias.
         tables: one architecture's tables, found as for `conv2d`. Without a `conv1d` table among
             them, a portable config runs.
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tunecamp.family import Config, Problem, Shape
 from tunecamp_kernels.configs import ROUTING_FAMILY, Configs
 from tunecamp_kernels.conv import cost, depthwise, implicit_gemm, narrow, pack, search, winograd
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, Layer, Run
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.families import BY_NAME
@@ -72,7 +72,7 @@ def stages(route: str, layer: Layer, dtype: str) -> list[tuple[str, Problem]]:
     return found
 
 
-def plan_route(route: str, layer: Layer, configs: Sequence[Config], device: Device) -> Run:
+def plan_route(route: str, layer: Layer, configs: Sequence[Config], device: Device) -> FusedRun:
     """`configs` has one for each stage."""
     if route == "depthwise":
         return depthwise.plan(layer, device)

@@ -12,7 +12,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from tunecamp.family import Unsupported
 from tunecamp_kernels.device import Device
 
-ACTIVATIONS = ("relu", "relu6", "gelu", "silu")
+ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "hardswish", "hardsigmoid", "sigmoid")
 _SHORT_FLOPS = 10**9
 TRITON_RELEASE = tuple(int(part) for part in triton.__version__.split(".")[:2])
 LAST_AXIS_FIRST = tl.constexpr(TRITON_RELEASE >= (3, 7))
@@ -142,15 +142,37 @@ def activate(value, ACTIVATION: tl.constexpr):
         value = 0.5 * value * (1.0 + tl.erf(value * 0.7071067811865476))
     if ACTIVATION == "silu":
         value = value / (1.0 + tl.exp(-value))
+    if ACTIVATION == "sigmoid":
+        value = 1.0 / (1.0 + tl.exp(-value))
+    if ACTIVATION == "hardswish" or ACTIVATION == "hardsigmoid":
+        gate = tl.maximum(value * (1 / 6) + 0.5, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        gate = tl.minimum(gate, 1.0, propagate_nan=tl.PropagateNan.ALL)
+        value = value * gate if ACTIVATION == "hardswish" else gate
     return value
 
 
 @triton.jit
-def finish(acc, bias_ptr, channel, mask, ACTIVATION: tl.constexpr):
-    """Adds the bias of `channel`, if there is one, and applies the activation."""
+def scale_and_shift(acc, scale_ptr, bias_ptr, channel, mask):
+    """Multiplies by the scale of `channel` and adds its bias. Either pointer may be None."""
+    if scale_ptr is not None:
+        acc *= tl.load(scale_ptr + channel, mask=mask, other=0.0).to(tl.float32)
     if bias_ptr is not None:
         acc += tl.load(bias_ptr + channel, mask=mask, other=0.0).to(tl.float32)
-    return activate(acc, ACTIVATION)
+    return acc
+
+
+@triton.jit
+def add_residual(acc, residual_ptr, offsets, mask):
+    """Adds the residual, if there is one. `offsets` and `mask` are those of the output's store."""
+    if residual_ptr is not None:
+        acc += tl.load(residual_ptr + offsets, mask=mask, other=0.0).to(tl.float32)
+    return acc
+
+
+@triton.jit
+def finish(acc, bias_ptr, channel, mask, ACTIVATION: tl.constexpr):
+    """The epilogue of a kernel that takes neither a scale nor a residual."""
+    return activate(scale_and_shift(acc, None, bias_ptr, channel, mask), ACTIVATION)
 
 
 @triton.jit

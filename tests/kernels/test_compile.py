@@ -10,8 +10,9 @@ from tunecamp.shapes import ConvShape
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
 from tunecamp_kernels import FAMILIES
-from tunecamp_kernels.conv import depthwise
+from tunecamp_kernels.conv import depthwise, implicit_gemm
 from tunecamp_kernels.conv.layer import Layer
+from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import current_device
 from tunecamp_kernels.families import BY_NAME
 
@@ -82,6 +83,21 @@ def test_the_patch_path_has_warp_roles_and_fits(name, shape, layout):
     assert all(part in ptx for part in ("setmaxnreg", "cp.async.bulk.tensor.5d", "wgmma"))
     assert launch.kernel.metadata.shared <= TARGETS["sm_90"].shared_bytes
     assert launch.grid[0] <= TARGETS["sm_90"].processors
+
+
+@pytest.mark.parametrize(("K", "fetched"), [(128, True), (126, False)])
+def test_the_patch_path_fetches_a_residual_whose_rows_are_aligned(K, fetched):
+    layer = Layer.of(conv(64, 256, K, 1), "nhwc")._replace(activation="relu", residual=True)
+    x = torch.empty(1024, dtype=torch.float16, device="meta")
+
+    def call():
+        device = current_device()
+        implicit_gemm.plan(layer, Tiles.of(PATCH, device), device)(x, x, None, x, None, x)
+
+    (launch,) = replay(call, TARGETS["sm_90"], compile=True)
+    assert launch.kernel.name == "patch_kernel"
+    assert ("ld.global" not in launch.kernel.asm["ptx"]) == fetched
+    assert launch.kernel.metadata.shared <= TARGETS["sm_90"].shared_bytes
 
 
 def test_a_hopper_config_falls_back_on_another_gpu():

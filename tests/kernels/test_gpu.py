@@ -30,6 +30,7 @@ def assert_near(result, right):
     assert worst <= 2e-2 * right.norm(dim=1).square().mean().sqrt()
 
 
+@pytest.mark.parametrize("fused", [False, True], ids=["bias", "residual"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("shape", "blocks", "splits"),
@@ -43,25 +44,32 @@ def assert_near(result, right):
         (ConvShape(2, 64, 23, 22, 64, 1, 1, 2, 3), (64, 64, 64), 1),
         (ConvShape(3, 136, 13, 11, 35, 3, 3, ph=1, pw=1), (64, 32, 128), 1),
         (ConvShape(2, 264, 24, 24, 4600, 3, 3, ph=1, pw=1), (128, 256, 64), 1),
+        (ConvShape(9, 64, 56, 56, 256, 1, 1), (128, 128, 64), 1),
+        (ConvShape(9, 24, 56, 56, 72, 1, 1), (64, 32, 32), 1),
     ],
     ids=[
         *("persistent", "split", "dilated", "strided", "grouped", "pointwise", "subsampled"),
-        *("odd", "banded"),
+        *("odd", "banded", "shallow", "small-tiles"),
     ],
 )
-def test_the_patch_path_is_right_at_every_edge(shape, blocks, splits, layout):
+def test_the_patch_path_is_right_at_every_edge(shape, blocks, splits, layout, fused):
     device = current_device()
     if not device.hopper:
         pytest.skip("needs a Hopper GPU")
-    layer = Layer.of(shape, layout)._replace(activation="relu")
+    layer = Layer.of(shape, layout)._replace(activation="relu", residual=fused)
     tiles = Tiles(
         *blocks, SPLIT_K=splits, PATH="patch", PACK=int(not layer.pointwise), num_stages=4
     )
     assert implicit_gemm.fit(layer, tiles, device).tiles.PATH == "patch"
     x, w, y = tensors(shape, layout, "bf16")
     bias = torch.randn(shape.K, device="cuda").bfloat16()
-    implicit_gemm.plan(layer, tiles, device)(x, w, bias, y.fill_(torch.nan))
-    assert_near(y, (reference.convolution(x, w, shape) + bias[:, None, None]).relu())
+    scale, residual = torch.randn(shape.K, device="cuda"), torch.randn_like(y)
+    more = (scale, residual) if fused else ()
+    implicit_gemm.plan(layer, tiles, device)(x, w, bias, y.fill_(torch.nan), *more)
+    right = reference.convolution(x, w, shape)
+    if fused:
+        right = right * scale[:, None, None] + residual
+    assert_near(y, (right + bias[:, None, None]).relu())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

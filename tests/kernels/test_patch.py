@@ -29,12 +29,14 @@ def scheduled(layer, tiles):
     blocks=st.sampled_from([(64, 16, 128), (128, 64, 32), (256, 128, 64), (128, 256, 64)]),
     stages=st.integers(1, 8),
     layout=st.sampled_from(["nhwc", "nchw"]),
+    residual=st.booleans(),
 )
 def test_tiles_cover_the_output_and_never_overwrite_what_is_in_use(
-    size, taps, stride, blocks, stages, layout
+    size, taps, stride, blocks, stages, layout, residual
 ):
     N, H, W = size
     layer = Layer.of(ConvShape(N, 136, H, W, 264, taps, taps, stride, stride, 1, 1), layout)
+    layer = layer._replace(residual=residual)
     plan, counts, tiles, resident, _ = scheduled(layer, Tiles(*blocks, PACK=1, num_stages=stages))
     patch_size = (plan.block_n, plan.columns, plan.rows, plan.images)
     for count, side, whole in zip(counts, patch_size, (264, layer.Q, layer.P, N), strict=True):
@@ -46,6 +48,10 @@ def test_tiles_cover_the_output_and_never_overwrite_what_is_in_use(
     ring = plan.w_start + plan.stages * plan.w_pages
     assert ring <= plan.pages < HOPPER.shared_bytes // 1024
     assert plan.scatter or plan.y_start >= ring or tiles <= resident * HOPPER.processors
+    if residual and not plan.scatter:
+        y_pages = blocks[0] * plan.block_n * 2 // 1024
+        assert ring <= plan.residual_start <= plan.pages - y_pages
+        assert plan.y_start >= ring and plan.residual_start - plan.y_start in (0, y_pages)
 
 
 def test_a_batch_of_small_images_is_tiled_across_images():

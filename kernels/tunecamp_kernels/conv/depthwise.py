@@ -8,20 +8,22 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.conv.layer import Layer, Run
+from tunecamp_kernels.conv.layer import FusedRun, Layer, fused_run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
     LAST_AXIS_FIRST,
+    activate,
+    add_residual,
     aligned,
     alignment,
     await_inputs,
     cdiv,
-    finish,
     index,
     outer,
     overlap_options,
     power_of_two,
+    scale_and_shift,
 )
 
 _SIZES = ("N", "H", "W", "P", "Q", "sh", "sw", "ph", "pw", "dh", "dw", "groups", "R")
@@ -30,7 +32,8 @@ _MOST_UNROLLED = 15
 
 @triton.jit(do_not_specialize=_SIZES)
 def _depthwise_kernel(
-    x_ptr, w_ptr, bias_ptr, y_ptr, N, H, W, P, Q, sh, sw, ph, pw, dh, dw, groups, R,
+    x_ptr, w_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr,
+    N, H, W, P, Q, sh, sw, ph, pw, dh, dw, groups, R,
     S: tl.constexpr, MULTIPLIER: tl.constexpr, PLANAR: tl.constexpr, ALIGN: tl.constexpr,
     ACTIVATION: tl.constexpr, INT64: tl.constexpr, OVERLAP: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
@@ -45,10 +48,11 @@ def _depthwise_kernel(
     top, left = pixel // Q * sh - ph, pixel % Q * sw - pw
     if PLANAR:
         x_ptrs, stride_w = x_ptr + ((n * groups + k // MULTIPLIER) * H + top) * W + left, 1
-        y_ptrs = y_ptr + (n * K + k) * plane + pixel
+        y_row, y_column = (n * K + k) * plane, pixel
     else:
         x_ptrs = x_ptr + ((n * H + top) * W + left) * groups + k // MULTIPLIER
-        y_ptrs, stride_w = y_ptr + m * K + k, groups
+        y_row, y_column, stride_w = m * K, k, groups
+    y_ptrs = y_ptr + y_row + y_column
     live = (n < N) & (k < K)
     acc = tl.zeros(live.shape, tl.float32)
     await_inputs(OVERLAP)
@@ -60,14 +64,16 @@ def _depthwise_kernel(
             x = tl.load(x_ptrs + (r * dh * W + s * dw) * stride_w, mask=inside, other=0.0)
             w = tl.load(w_ptr + (k * R + r) * S + s, mask=k < K, other=0.0)
             acc += x.to(tl.float32) * w.to(tl.float32)
-    tl.store(y_ptrs, finish(acc, bias_ptr, k, k < K, ACTIVATION), mask=live)
+    acc = scale_and_shift(acc, scale_ptr, bias_ptr, k, k < K)
+    acc = add_residual(acc, residual_ptr, y_row + y_column, live)
+    tl.store(y_ptrs, activate(acc, ACTIVATION), mask=live)
 
 
 def serves(layer: Layer) -> bool:
     return layer.C == 1 and layer.groups > 1 and layer.K < 16 and layer.S <= _MOST_UNROLLED
 
 
-def plan(layer: Layer, device: Device) -> Run:
+def plan(layer: Layer, device: Device) -> FusedRun:
     planar = layer.x_layout == "nchw"
     channels = layer.groups * layer.K
     block_n = 4 if planar else min(64, power_of_two(channels))
@@ -85,4 +91,4 @@ def plan(layer: Layer, device: Device) -> Run:
         "BLOCK_N": block_n,
         **overlap_options(device),
     }
-    return Launcher(_depthwise_kernel, programs, *sizes, **constants)
+    return fused_run(Launcher(_depthwise_kernel, programs, *sizes, **constants))

@@ -14,22 +14,24 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, Layer, Run
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer, fused_run
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
     LAST_AXIS_FIRST,
+    activate,
+    add_residual,
     aligned,
     alignment,
     await_inputs,
     cdiv,
-    finish,
     grouped_tile,
     index,
     needs_int64,
     outer,
     overlap_options,
+    scale_and_shift,
 )
 
 _SIZES = (*Layer._fields[: Layer._fields.index("groups") + 1], "steps", "split_steps", "group_m")
@@ -45,7 +47,7 @@ def _planar_offsets(m, plane, stride_n, ALIGN: tl.constexpr):
 
 @triton.jit(do_not_specialize=_SIZES)
 def _gather_kernel(
-    x_ptr, w_ptr, bias_ptr, y_ptr,
+    x_ptr, w_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr,
     N, C, H, W, K, R, S, P, Q, sh, sw, ph, pw, dh, dw, groups, steps, split_steps, group_m,
     X_LAYOUT: tl.constexpr, W_LAYOUT: tl.constexpr, Y_LAYOUT: tl.constexpr,
     POINTWISE: tl.constexpr, FOLD_MIDDLE: tl.constexpr, FOLD_INNER: tl.constexpr,
@@ -140,19 +142,23 @@ def _gather_kernel(
         acc = tl.dot(tl.trans(x) if X_TURNED else x, w, acc)
 
     channel = group * K + k
-    acc = finish(acc, bias_ptr, channel[None, :], (k < K)[None, :], ACTIVATION)
-    result = acc.to(y_ptr.dtype.element_ty)
+    acc = scale_and_shift(acc, scale_ptr, bias_ptr, channel[None, :], (k < K)[None, :])
+    if residual_ptr is None:
+        # Narrowed first, the tile is half as large when it moves to the layout of the store.
+        acc = activate(acc, ACTIVATION).to(y_ptr.dtype.element_ty)
     y_ptr += split * M * groups * K
     if Y_PLANAR:
         rows = _planar_offsets(m, plane, groups * K * plane, PLANE_ALIGN)
         columns = channel * plane
     else:
         rows, columns = m * (groups * K), channel
-    tl.store(
-        y_ptr + outer(rows, Y_TURNED) + outer(columns, not Y_TURNED),
-        tl.trans(result) if Y_TURNED else result,
-        mask=outer(m < M, Y_TURNED) & outer(k < K, not Y_TURNED),
-    )
+    rows, columns = outer(rows, Y_TURNED), outer(columns, not Y_TURNED)
+    y_ptrs = y_ptr + rows + columns
+    result = tl.trans(acc) if Y_TURNED else acc
+    stored = outer(m < M, Y_TURNED) & outer(k < K, not Y_TURNED)
+    if residual_ptr is not None:
+        result = activate(add_residual(result, residual_ptr, rows + columns, stored), ACTIVATION)
+    tl.store(y_ptrs, result, mask=stored)
 
 
 def folds(layer: Layer) -> bool:
@@ -173,7 +179,7 @@ def stage_bytes(tiles: Tiles) -> int:
     return 2 * (tiles.BLOCK_M + tiles.BLOCK_N) * tiles.BLOCK_K
 
 
-def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
+def plan(layer: Layer, tiles: Tiles, device: Device) -> FusedRun:
     """With SPLIT_K above 1, the output holds that many partial results, one after another."""
     total = steps(layer, tiles.BLOCK_K)
     programs = cdiv(layer.M, tiles.BLOCK_M) * cdiv(layer.K, tiles.BLOCK_N) * layer.groups
@@ -201,4 +207,4 @@ def plan(layer: Layer, tiles: Tiles, device: Device) -> Run:
         **overlap_options(device, layer.flops * (tiles.SPLIT_K == 1)),
         **dict(tiles.options),
     }
-    return Launcher(_gather_kernel, programs * tiles.SPLIT_K, *sizes, **constants)
+    return fused_run(Launcher(_gather_kernel, programs * tiles.SPLIT_K, *sizes, **constants))

@@ -8,7 +8,7 @@ import torch
 
 from tunecamp.family import Config
 from tunecamp_kernels.conv import gather, narrow, pack, patch, split
-from tunecamp_kernels.conv.layer import Layer, Run
+from tunecamp_kernels.conv.layer import FusedRun, Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.tiling import cdiv, fitting_stages, shrunk
@@ -86,11 +86,13 @@ def fit_patch(
     return None
 
 
-def plan(layer: Layer, tiles: Tiles, device: Device, pack_config: Config = pack.DEFAULT) -> Run:
+def plan(
+    layer: Layer, tiles: Tiles, device: Device, pack_config: Config = pack.DEFAULT
+) -> FusedRun:
     tiles, moves, core = fit(layer, tiles, device)
     path = patch if tiles.PATH == "patch" else gather
     if tiles.SPLIT_K > 1:
-        partial = path.plan(core._replace(activation=None), tiles, device)
+        partial = path.plan(core._replace(activation=None, residual=False), tiles, device)
         run = split.plan(core, tiles.SPLIT_K, partial, device)
     else:
         run = path.plan(core, tiles, device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import torch
 
@@ -14,6 +14,30 @@ CHANNEL_BLOCK = 64
 
 Run: TypeAlias = Callable[[torch.Tensor, torch.Tensor, "torch.Tensor | None", torch.Tensor], None]
 """A planned convolution: called with the input, the weight, the bias and the output."""
+
+
+class FusedRun(Protocol):
+    """A `Run` with the whole epilogue: y = activation(conv(x, w) · scale + bias + residual).
+
+    The scale and the bias have one value for each output channel, in any floating dtype. The
+    residual has the output's size, layout and dtype, and is given exactly if `Layer.residual`.
+    """
+
+    def __call__(
+        self,
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+        /,
+    ) -> None: ...
+
+
+def fused_run(kernel: Callable[..., None]) -> FusedRun:
+    """A launch that needs all six tensors, as one to which the last two are optional."""
+    return lambda x, w, bias, y, scale=None, residual=None: kernel(x, w, bias, y, scale, residual)
 
 
 class Layer(NamedTuple):
@@ -48,6 +72,8 @@ class Layer(NamedTuple):
     w_layout: str = "nhwc"
     y_layout: str = "nhwc"
     activation: str | None = None
+    residual: bool = False
+    """Whether a tensor like the output is added before the activation."""
 
     @classmethod
     def of(cls, shape: ConvShape, layout: str) -> Layer:

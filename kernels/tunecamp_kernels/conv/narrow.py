@@ -14,10 +14,18 @@ import torch
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.conv.layer import Layer, Run
+from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
-from tunecamp_kernels.tiling import await_inputs, cdiv, finish, index, overlap_options
+from tunecamp_kernels.tiling import (
+    activate,
+    add_residual,
+    await_inputs,
+    cdiv,
+    index,
+    overlap_options,
+    scale_and_shift,
+)
 
 _MOST_COLUMNS = 128
 _BLOCK = 256
@@ -26,7 +34,7 @@ _SIZES = ("H", "W", "K", "P", "Q", "ph", "pw", "dh", "dw")
 
 @triton.jit(do_not_specialize=("elements", *_SIZES))
 def _add_taps_kernel(
-    z_ptr, bias_ptr, y_ptr, elements, H, W, K, P, Q, ph, pw, dh, dw,
+    z_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr, elements, H, W, K, P, Q, ph, pw, dh, dw,
     R: tl.constexpr, S: tl.constexpr, Y_PLANAR: tl.constexpr, ACTIVATION: tl.constexpr,
     INT64: tl.constexpr, OVERLAP: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
@@ -45,8 +53,9 @@ def _add_taps_kernel(
         inside = live & (row >= 0) & (row < H) & (column >= 0) & (column < W)
         plane = (n * K + k) * (R * S) + tap
         acc += tl.load(z_ptr + (plane * H + row) * W + column, mask=inside, other=0.0)
-    acc = finish(acc, bias_ptr, k, True, ACTIVATION)
+    acc = scale_and_shift(acc, scale_ptr, bias_ptr, k, True)
     offsets = (n * K + k) * (P * Q) + pixel if Y_PLANAR else m * K + k
+    acc = activate(add_residual(acc, residual_ptr, offsets, live), ACTIVATION)
     tl.store(y_ptr + offsets, acc, mask=live)
 
 
@@ -62,7 +71,7 @@ def product(layer: Layer) -> Layer:
     return Layer(*sizes, x_layout=layer.x_layout, y_layout="nchw")
 
 
-def plan(layer: Layer, inner: Run, device: Device) -> Run:
+def plan(layer: Layer, inner: Run, device: Device) -> FusedRun:
     """`inner` computes `product(layer)`."""
     planes = product(layer)
     sizes = (layer.y_elements, *(getattr(layer, name) for name in _SIZES))
@@ -77,9 +86,16 @@ def plan(layer: Layer, inner: Run, device: Device) -> Run:
     }
     add_taps = Launcher(_add_taps_kernel, cdiv(layer.M, _BLOCK) * layer.K, *sizes, **constants)
 
-    def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
+    def run(
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+    ) -> None:
         z = torch.empty(planes.y_elements, dtype=torch.float32, device=y.device)
         inner(x, w, None, z)
-        add_taps(z, bias, y)
+        add_taps(z, bias, y, scale, residual)
 
     return run

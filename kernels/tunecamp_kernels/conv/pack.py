@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from tunecamp.family import Config, for_backend
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, Layer, Run
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
@@ -147,17 +147,25 @@ def plan_pack(layer: Layer, moves: Packing, config: Config, device: Device) -> L
     return Launcher(_pack_kernel, programs, *sizes, **constants)
 
 
-def plan(layer: Layer, moves: Packing, config: Config, inner: Run, device: Device) -> Run:
+def plan(layer: Layer, moves: Packing, config: Config, inner: FusedRun, device: Device) -> FusedRun:
     """Packs into temporary tensors, on which `inner` computes `moves.packed`."""
     if not (moves.x or moves.w):
         return inner
     pack = plan_pack(layer, moves, config, device)
     x_elements, w_elements = moves.packed.x_elements, moves.packed.w_elements
 
-    def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
+    def run(
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+    ) -> None:
         x_pair = (x, x.new_empty(x_elements)) if moves.x else (None, None)
         w_pair = (w, w.new_empty(w_elements)) if moves.w else (None, None)
         pack(*x_pair, *w_pair)
-        inner(x if x_pair[1] is None else x_pair[1], w if w_pair[1] is None else w_pair[1], bias, y)
+        x, w = x if x_pair[1] is None else x_pair[1], w if w_pair[1] is None else w_pair[1]
+        inner(x, w, bias, y, scale, residual)
 
     return run

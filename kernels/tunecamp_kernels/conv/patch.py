@@ -10,6 +10,8 @@ filter's input traffic from L2. With stride 2, each parity of row and column is 
 in which a tap again reads a dense patch.
 
 Shared memory is one pool of 1 KiB pages: the input slots, the weight stages, the output tile.
+A tile of the residual is fetched while the products run. It has pages of its own where those cost
+no resident program, and otherwise arrives in the output tile's, once the last store has left them.
 
 To the copy engine, a channels-last int8 layer is a 16-bit one with half the input channels. With
 `integers`, the output's dtype, a layer's C and a config's BLOCK_K count such pairs, sums are int32,
@@ -26,7 +28,7 @@ from typing import NamedTuple
 
 import torch
 
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, Layer, Run
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
@@ -74,6 +76,7 @@ class Plan:
     w_pages: int
     w_start: int
     y_start: int
+    residual_start: int
     pages: int
     activation: str | None
     overlap: int
@@ -203,13 +206,19 @@ def schedule(
     registers = 80 if accumulators <= 32 else 128 if accumulators * warps <= 512 else 168
 
     def resident(pages: int) -> int:
-        each = pages * _PAGE + 16 * tiles.num_stages + _BLOCK_RESERVE
+        each = pages * _PAGE + 16 * (tiles.num_stages + layer.residual) + _BLOCK_RESERVE
         return min((device.shared_bytes + _BLOCK_RESERVE) // each, 2048 // (warps * registers))
 
     # A program with a single tile needs its stages no longer when it stores the output.
     single = total <= device.processors * resident(max(ring, y_pages))
+    fetches_residual = layer.residual and tiles.SPLIT_K == 1 and not scatter
     y_start = 0 if single or scatter else ring
-    pages = max(ring, y_start + y_pages)
+    residual_start = ring if fetches_residual else 0
+    if fetches_residual and not single and resident(ring + 2 * y_pages) == resident(ring + y_pages):
+        residual_start += y_pages
+    elif fetches_residual:
+        y_start = ring
+    pages = max(ring, max(y_start, residual_start) + y_pages)
     x_planar = layer.x_layout == "nchw"
     # Where one program fills a processor, a successor of its like cannot start beside it anyway.
     doubles = resident(pages) > 1 and tiles.SPLIT_K == 1 and layer.flops > _LONG_FLOPS
@@ -240,6 +249,7 @@ def schedule(
         w_pages=w_pages,
         w_start=x_slots * x_pages,
         y_start=y_start,
+        residual_start=residual_start,
         pages=pages,
         activation=layer.activation,
         overlap=overlap_options(device, layer.flops * doubles)["OVERLAP"],
@@ -311,7 +321,9 @@ def input_views(layer: Layer, plan: Plan) -> list[_View]:
     ]
 
 
-def plan(layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None) -> Run:
+def plan(
+    layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None
+) -> FusedRun:
     """With SPLIT_K above 1, the output holds that many partial results, one after another."""
     from tunecamp_kernels.conv.patch_kernel import TensorDescriptor, patch_kernel, shared_layout
 
@@ -353,8 +365,16 @@ def plan(layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | Non
     # Triton builds its overflow checks even where it then drops them, which slows the compile.
     kernel = Launcher(patch_kernel, programs, *sizes, fixed, sanitize_overflow=False, **options)
 
-    def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
+    def run(
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+    ) -> None:
         x_descs = [describe(x) for describe in inputs]
-        kernel(*x_descs, *unused, weight(w), bias, output(y))
+        added = None if residual is None else output(residual)
+        kernel(*x_descs, *unused, weight(w), bias, output(y), scale, added)
 
     return run

@@ -121,15 +121,31 @@ def _load_tiles(x_descs, w_desc, pool, fulls, empties, counts, filter_, PLAN: gl
 
 
 @gluon.jit
-def _copy_out(acc, y_desc, pool, corner, PLAN: gl.constexpr):
-    """Stores a tile through shared memory, from where the copy engine takes it."""
-    n, p, q, k, part = corner
-    result = acc.to(y_desc.dtype)
+def _fetch_residual(desc, arrived, pool, tile, counts, PLAN: gl.constexpr):
+    """Starts to copy the residual of `tile`, unless that is past the last one."""
+    n, p, q, k, part, _, _ = _locate(tile, counts, PLAN)
+    BYTES: gl.constexpr = 2 * PLAN.rows * PLAN.images * PLAN.columns * PLAN.block_n
+    exists = tile < counts[0]
+    mbarrier.expect(arrived, BYTES, pred=exists)
+    position = [part, p, n, k, q] if PLAN.y_planar else [part, p, n, q, k]
+    _fetch(desc, position, arrived, pool, PLAN.residual_start, exists)
+
+
+@gluon.jit
+def _as_block(acc, PLAN: gl.constexpr):
+    """A tile with the axes of the output's descriptor."""
     if PLAN.swap:
-        result = result.permute(1, 0)
-    result = result.reshape(1, PLAN.rows, PLAN.images, PLAN.columns, PLAN.block_n)
+        acc = acc.permute(1, 0)
+    acc = acc.reshape(1, PLAN.rows, PLAN.images, PLAN.columns, PLAN.block_n)
     if PLAN.y_planar:
-        result = result.permute(0, 1, 2, 4, 3)
+        acc = acc.permute(0, 1, 2, 4, 3)
+    return acc
+
+
+@gluon.jit
+def _copy_out(result, y_desc, pool, corner, PLAN: gl.constexpr):
+    """Stores a block through shared memory, from where the copy engine takes it."""
+    n, p, q, k, part = corner
     staging = _box(pool, PLAN.y_start, y_desc)
     staging.store(result)
     fence_async_shared()
@@ -139,27 +155,43 @@ def _copy_out(acc, y_desc, pool, corner, PLAN: gl.constexpr):
 
 
 @gluon.jit
-def _scatter_out(acc, y_ptr, y_sizes, corner, PLAN: gl.constexpr):
-    """Stores a tile from registers."""
-    N, P, Q, K, stride_part, stride_p, stride_n, stride_inner = y_sizes
+def _elements(ptr, part, row, image, column, channel, y_sizes, PLAN: gl.constexpr):
+    """Pointers into a tensor that is laid out like the output."""
+    _, _, _, _, stride_part, stride_p, stride_n, stride_inner = y_sizes
+    ptrs = ptr + part * stride_part + row * stride_p + image * stride_n
+    if PLAN.y_planar:
+        ptrs = ptrs + column + channel * stride_inner
+    else:
+        ptrs = ptrs + column * stride_inner + channel
+    return ptrs
+
+
+@gluon.jit
+def _scatter_out(acc, y_ptr, residual_ptr, y_sizes, corner, PLAN: gl.constexpr):
+    """Adds the residual, applies the activation, and stores a tile from registers."""
+    ACTIVATION: gl.constexpr = PLAN.activation
+    if residual_ptr is None:
+        acc = activate(acc, ACTIVATION)
+    N, P, Q, K, _, _, _, _ = y_sizes
     n, p, q, k, part = corner
     m = gl.arange(0, acc.shape[0], gl.SliceLayout(1, acc.type.layout))[:, None]
     channel = k + gl.arange(0, acc.shape[1], gl.SliceLayout(0, acc.type.layout))[None, :]
     row = p + m // (PLAN.images * PLAN.columns)
     image, column = n + m // PLAN.columns % PLAN.images, q + m % PLAN.columns
-    y_ptrs = y_ptr + part * stride_part + row * stride_p + image * stride_n
-    if PLAN.y_planar:
-        y_ptrs = y_ptrs + column + channel * stride_inner
-    else:
-        y_ptrs = y_ptrs + column * stride_inner + channel
+    y_ptrs = _elements(y_ptr, part, row, image, column, channel, y_sizes, PLAN)
     inside = (row < P) & (image < N) & (column < Q)
+    if residual_ptr is not None:
+        residual_ptrs = _elements(residual_ptr, part, row, image, column, channel, y_sizes, PLAN)
+        residual = gl.load(residual_ptrs, mask=inside & (channel < K), other=0)
+        acc = activate(acc + residual.to(gl.float32), ACTIVATION)
     gl.store(y_ptrs, acc.to(y_ptr.dtype.element_ty), mask=inside & (channel < K))
 
 
 @gluon.jit
 def _multiply_tiles(
-    w_desc, bias_ptr, y, pool, fulls, empties, counts, y_sizes, taps, dh, PLAN: gl.constexpr
-):
+    w_desc, bias_ptr, y, scale_ptr, residual, pool, fulls, empties, counts, y_sizes, taps, dh,
+    PLAN: gl.constexpr,
+):  # fmt: skip
     BLOCK_M: gl.constexpr = PLAN.images * PLAN.rows * PLAN.columns
     HEIGHT: gl.constexpr = PLAN.block_n if PLAN.swap else BLOCK_M
     WIDTH: gl.constexpr = BLOCK_M if PLAN.swap else PLAN.block_n
@@ -173,6 +205,15 @@ def _multiply_tiles(
     )
     AXIS: gl.constexpr = 1 if PLAN.swap else 0
     ACTIVATION: gl.constexpr = PLAN.activation
+    FETCHES: gl.constexpr = residual is not None and not PLAN.scatter
+    if FETCHES:
+        arrived = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+        mbarrier.init(arrived, count=1)
+        fence_async_shared()
+        _barrier()
+        await_inputs(PLAN.overlap)
+        _fetch_residual(residual, arrived, pool, gl.program_id(0), counts, PLAN)
+    phase = 0
     step = 0
     for tile in range(gl.program_id(0), counts[0], gl.num_programs(0)):
         n, p, q, k, part, first, last = _locate(tile, counts, PLAN)
@@ -203,30 +244,45 @@ def _multiply_tiles(
         mbarrier.arrive(empties.index((step - 1) % PLAN.stages))
 
         await_inputs(PLAN.overlap)
+        if FETCHES:
+            # Waiting later would keep every scale and bias in a register, and wide tiles spill.
+            mbarrier.wait(arrived, phase)
+            phase ^= 1
+        K = y_sizes[3]
+        channel = k + gl.arange(0, PLAN.block_n, gl.SliceLayout(AXIS, layout))
+        if scale_ptr is not None:
+            scale = gl.load(scale_ptr + part * K + channel, mask=channel < K, other=0)
+            acc *= gl.expand_dims(scale.to(gl.float32), AXIS)
         if bias_ptr is not None:
-            K = y_sizes[3]
-            channel = k + gl.arange(0, PLAN.block_n, gl.SliceLayout(AXIS, layout))
             bias = gl.load(bias_ptr + part * K + channel, mask=channel < K, other=0)
             if PLAN.integer:
                 acc = requantise(acc, gl.expand_dims(bias, AXIS))
             else:
                 acc += gl.expand_dims(bias.to(gl.float32), AXIS)
-        acc = activate(acc, ACTIVATION)
+        corner = (n, p, q, k, part)
         if PLAN.scatter:
-            _scatter_out(acc, y, y_sizes, (n, p, q, k, part), PLAN)
+            _scatter_out(acc, y, residual, y_sizes, corner, PLAN)
+        elif FETCHES:
+            block = _as_block(acc, PLAN)
+            block += _box(pool, PLAN.residual_start, y).load(block.type.layout).to(gl.float32)
+            _copy_out(activate(block, ACTIVATION).to(y.dtype), y, pool, corner, PLAN)
+            if PLAN.residual_start == PLAN.y_start:
+                tma.store_wait(0)
+                _barrier()
+            _fetch_residual(residual, arrived, pool, tile + gl.num_programs(0), counts, PLAN)
         else:
-            _copy_out(acc, y, pool, (n, p, q, k, part), PLAN)
+            _copy_out(_as_block(activate(acc, ACTIVATION).to(y.dtype), PLAN), y, pool, corner, PLAN)
     tma.store_wait(0)
 
 
 @gluon.jit(do_not_specialize=_SIZES)
 def patch_kernel(
-    x0_desc, x1_desc, x2_desc, x3_desc, w_desc, bias_ptr, y,
+    x0_desc, x1_desc, x2_desc, x3_desc, w_desc, bias_ptr, y, scale_ptr, residual,
     tiles, tiles_k, tiles_w, tiles_h, tiles_n, c_blocks, split_blocks, R, S, ph, pw, dh, dw,
     N, P, Q, K, stride_part, stride_p, stride_n, stride_inner,
     PLAN: gl.constexpr,
 ):  # fmt: skip
-    """`y` is a descriptor, or with `PLAN.scatter` a pointer that the four strides describe."""
+    """`y` and `residual` are descriptors, or with `PLAN.scatter` pointers with the four strides."""
     pool = gl.allocate_shared_memory(gl.float16, [PLAN.pages, 8, 64], gl.NVMMASharedLayout(128, 16))
     fulls = gl.allocate_shared_memory(gl.int64, [PLAN.stages, 1], mbarrier.MBarrierLayout())
     empties = gl.allocate_shared_memory(gl.int64, [PLAN.stages, 1], mbarrier.MBarrierLayout())
@@ -244,7 +300,10 @@ def patch_kernel(
         [
             (
                 _multiply_tiles,
-                (w_desc, bias_ptr, y, pool, fulls, empties, counts, y_sizes, R * S, dh, PLAN),
+                (
+                    w_desc, bias_ptr, y, scale_ptr, residual, pool, fulls, empties, counts,
+                    y_sizes, R * S, dh, PLAN,
+                ),
             ),
             (
                 _load_tiles,
@@ -253,4 +312,4 @@ def patch_kernel(
         ],
         worker_num_warps=[1],
         worker_num_regs=[40],
-    )
+    )  # fmt: skip

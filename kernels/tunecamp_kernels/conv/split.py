@@ -10,18 +10,20 @@ import torch
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.conv.layer import Layer, Run
+from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
+    activate,
+    add_residual,
     aligned,
     alignment,
     await_inputs,
     cdiv,
-    finish,
     index,
     needs_int64,
     overlap_options,
+    scale_and_shift,
 )
 
 _BLOCK = 512
@@ -29,7 +31,7 @@ _BLOCK = 512
 
 @triton.jit(do_not_specialize=("elements", "stride_k", "channels"))
 def _sum_kernel(
-    partial_ptr, bias_ptr, y_ptr, elements, stride_k, channels,
+    partial_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr, elements, stride_k, channels,
     SPLITS: tl.constexpr, ALIGN: tl.constexpr, ACTIVATION: tl.constexpr,
     INT64: tl.constexpr, OVERLAP: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
@@ -41,11 +43,12 @@ def _sum_kernel(
     # Unrolled, so that all loads are in flight together.
     for split in tl.static_range(SPLITS):
         acc += tl.load(partial_ptr + split * elements + offsets, mask=live)
-    acc = finish(acc, bias_ptr, offsets // stride_k % channels, live, ACTIVATION)
+    acc = scale_and_shift(acc, scale_ptr, bias_ptr, offsets // stride_k % channels, live)
+    acc = activate(add_residual(acc, residual_ptr, offsets, live), ACTIVATION)
     tl.store(y_ptr + offsets, acc, mask=live)
 
 
-def plan(layer: Layer, splits: int, partial: Run, device: Device) -> Run:
+def plan(layer: Layer, splits: int, partial: Run, device: Device) -> FusedRun:
     """`partial` writes `splits` float32 tensors that are laid out like the output."""
     elements = layer.y_elements
     sizes = (elements, layer.P * layer.Q if layer.y_layout == "nchw" else 1, layer.groups * layer.K)
@@ -59,9 +62,16 @@ def plan(layer: Layer, splits: int, partial: Run, device: Device) -> Run:
     }
     add = Launcher(_sum_kernel, cdiv(elements, _BLOCK), *sizes, **constants)
 
-    def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
+    def run(
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+    ) -> None:
         partials = torch.empty(splits * elements, dtype=torch.float32, device=y.device)
         partial(x, w, None, partials)
-        add(partials, bias, y)
+        add(partials, bias, y, scale, residual)
 
     return run

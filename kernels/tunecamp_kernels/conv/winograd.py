@@ -24,18 +24,20 @@ import triton
 import triton.language as tl
 
 from tunecamp.family import Config, for_backend
-from tunecamp_kernels.conv.layer import Layer, Run
+from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
+    activate,
+    add_residual,
     aligned,
     alignment,
     await_inputs,
     cdiv,
-    finish,
     index,
     overlap_options,
     round_up,
+    scale_and_shift,
 )
 
 INPUT_DEFAULT: Config = {"BLOCK_C": 128, "BLOCK_T": 2, "num_warps": 4, "num_stages": 1}
@@ -131,7 +133,7 @@ def _input_kernel(
 
 @triton.jit(do_not_specialize=_SIZES)
 def _output_kernel(
-    m_ptr, bias_ptr, y_ptr, N, C, H, W, T, tiles_h, tiles_w, ph, pw,
+    m_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr, N, C, H, W, T, tiles_h, tiles_w, ph, pw,
     PLANAR: tl.constexpr, ALIGN: tl.constexpr, ROW_ALIGN: tl.constexpr, INT64: tl.constexpr,
     OVERLAP: tl.constexpr, BLOCK: tl.constexpr, ACTIVATION: tl.constexpr,
 ):  # fmt: skip
@@ -151,7 +153,11 @@ def _output_kernel(
         sums = _times_at(_column(columns, i))
         y = ()
         for j in tl.static_range(4):
-            y += (finish(sums[j] * 16, bias_ptr, c, live, ACTIVATION).to(y_ptr.dtype.element_ty),)
+            value = scale_and_shift(sums[j] * 16, scale_ptr, bias_ptr, c, live)
+            if residual_ptr is not None:
+                stored = live & (n < N) & (top + i < H) & (left + j < W)
+                value = add_residual(value, residual_ptr, corner + (i * W + j) * stride_w, stored)
+            y += (activate(value, ACTIVATION).to(y_ptr.dtype.element_ty),)
         inside = live & (n < N) & (top + i < H)
         if PLANAR:
             # A tile's four columns are neighbours in memory, so they leave in one store.
@@ -244,14 +250,14 @@ def plan_input(layer: Layer, config: Config, device: Device) -> Launcher:
 
 
 def plan_output(layer: Layer, config: Config, device: Device) -> Launcher:
-    """A launch that takes the products, the bias and the output."""
+    """A launch that takes the products, the bias, the output, the scale and the residual."""
     options = _options(config, "BLOCK_K", device) | {"ACTIVATION": layer.activation}
     return _plan_transform(_output_kernel, layer, (layer.K, layer.P, layer.Q), options, device)
 
 
 def plan(
     layer: Layer, input_config: Config, multiply: Run, output_config: Config, device: Device
-) -> Run:
+) -> FusedRun:
     """`multiply` computes `product(layer)`."""
     products = product(layer)
     transform_input = plan_input(layer, input_config, device)
@@ -267,12 +273,19 @@ def plan(
     programs = cdiv(pairs, _FILTER_BLOCK)
     transform_filter = Launcher(_filter_kernel, programs, pairs, layer.C, **constants)
 
-    def run(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, y: torch.Tensor) -> None:
+    def run(
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        y: torch.Tensor,
+        scale: torch.Tensor | None = None,
+        residual: torch.Tensor | None = None,
+    ) -> None:
         u, v = w.new_empty(products.w_elements), x.new_empty(products.x_elements)
         m = y.new_empty(products.y_elements)
         transform_input(x, v)
         transform_filter(w, u)
         multiply(v, u, None, m)
-        transform_output(m, bias, y)
+        transform_output(m, bias, y, scale, residual)
 
     return run

@@ -103,7 +103,7 @@ class WinogradOutput(WinogradTransform):
 
     def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
         run = winograd.plan_output(self.whole(problem), config, device)
-        return lambda tensors: run(tensors["m"], None, tensors["out"])
+        return lambda tensors: run(tensors["m"], None, tensors["out"], None, None)
 
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor:
         conv = self.conv(problem.shape)
