@@ -89,5 +89,13 @@ def test_unsupported_calls_are_reported_even_if_the_block_fails():
     assert [skipped.reason for skipped in found.skipped] == [
         "transposed convolutions are not supported (calls: 2)",
         "3-D convolutions are not supported (calls: 1)",
-        "dtype 'torch.float64' is not one of fp16, bf16, fp32, int8 (calls: 1)",
+        "dtype 'torch.float64' is not one of fp16, bf16, fp32, int8, fp8 (calls: 1)",
     ]
+
+
+def test_a_product_in_fp8_keeps_its_variant():
+    a, b = (torch.empty(rows, 32, dtype=torch.float8_e4m3fn, device="meta") for rows in (16, 64))
+    scale = torch.ones((), device="meta")
+    with capture_shapes() as found:
+        torch._scaled_mm(a, b.t(), scale, scale, out_dtype=torch.bfloat16)
+    assert found.shapes == [Listed("gemm", Shape(M=16, N=64, K=32), "float8_e4m3fn", "nt")]

@@ -24,7 +24,10 @@ def shapes(
     ] = None,
     format: Annotated[
         str | None,
-        typer.Option(help="miopen, rocmlir, ck, keys, json, csv or sizes. Default: by content."),
+        typer.Option(
+            help="miopen, rocmlir, ck, hipblaslt, tunableop, keys, json, csv or sizes. "
+            "Default: by content."
+        ),
     ] = None,
     columns: Annotated[
         str | None,

@@ -20,6 +20,7 @@ from tunecamp.shapes.listed import (
     ShapeList,
     Skipped,
     dtype_named,
+    gemm_dtype,
     gemm_layout,
     gemm_shape,
 )
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
 __all__ = ["capture_shapes"]
 
 # Where each product has its first matrix.
-_PRODUCTS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1}
+_PRODUCTS = {
+    **dict.fromkeys(("mm", "bmm", "_int_mm", "_scaled_mm", "_scaled_mm_v2"), 0),
+    **dict.fromkeys(("addmm", "baddbmm"), 1),
+}
 _WITH_VECTOR = {"mv": 0, "addmv": 1}
 # These are split into the operators that we record on the way through autograd. Inference mode
 # bypasses that, so they arrive whole.
@@ -150,7 +154,7 @@ def _gemm(a: Tensor, b: Tensor) -> Listed:
     batch = int(a.shape[0]) if a.dim() == 3 else 1
     shape = gemm_shape(int(a.shape[-2]), int(b.shape[-1]), int(a.shape[-1]), batch)
     layout = gemm_layout(_transposed(a), _transposed(b))
-    return Listed("gemm", shape, dtype_named(str(a.dtype)), layout)
+    return Listed("gemm", shape, gemm_dtype(str(a.dtype), str(b.dtype)), layout)
 
 
 def _transposed(matrix: Tensor) -> bool:

@@ -28,7 +28,9 @@ _DTYPES = {0: "fp32", 1: "fp16", 2: "bf16", 3: "int8"}
 _LAYOUTS = {0: "gnhwc", 1: "nhwc", 2: "nchw", 3: "nchw"}
 _CONVS = {
     # Later releases added an index type to the first, and split-K to the second.
-    "grouped_conv_fwd": _Conv("conv_fwd", _DTYPES, _LAYOUTS, [(7, 0), (6, 0)]),
+    "grouped_conv_fwd": _Conv(
+        "conv_fwd", {**_DTYPES, 4: "fp8", 5: "float8_e5m2"}, _LAYOUTS, [(7, 0), (6, 0)]
+    ),
     "grouped_conv_bwd_data": _Conv(
         "conv_bwd_data", {0: "fp32", 1: "fp16", 2: "bf16"}, _LAYOUTS, [(6, 0), (6, 1)]
     ),
@@ -42,6 +44,7 @@ _CONVS = {
     "conv_bwd_data": _Conv("conv_bwd_data", _DTYPES, {0: "nchw", 1: "nhwc"}, [(6, 0)]),
 }
 _GEMMS = ("gemm", "gemm_splitk", "gemm_universal", "batched_gemm")
+_GEMM_FP8 = {"gemm": {4: "fp8"}, "gemm_universal": {7: "fp8"}}
 _GEMM_LAYOUTS = {0: "nn", 1: "nt", 2: "tn", 3: "tt"}
 _OPTIONS = re.compile(r"--instance \d+|--[a-z][\w-]*")
 
@@ -99,5 +102,5 @@ def _gemm(name: str, args: list[int]) -> Listed:
     if len(args) not in ((13, 16) if batched else range(12, 17)):
         raise ValueError(f"{len(args)} arguments do not fit any form of this operation")
     shape = gemm_shape(args[6], args[7], args[8], args[-1] if batched else 1)
-    dtype, layout = _coded(args[0], _DTYPES, "dtype"), _coded(args[1], _GEMM_LAYOUTS, "layout")
-    return Listed("gemm", shape, dtype, layout)
+    dtype = _coded(args[0], _DTYPES | _GEMM_FP8.get(name, {}), "dtype")
+    return Listed("gemm", shape, dtype, _coded(args[1], _GEMM_LAYOUTS, "layout"))

@@ -12,11 +12,11 @@ from dataclasses import replace
 from tunecamp.shapes.conv import ConvShape
 from tunecamp.shapes.fields import PAIRS, Fields, fields_of
 from tunecamp.shapes.listed import (
-    DTYPES,
     NOT_SIZES,
     Listed,
     Op,
     dtype_named,
+    gemm_dtype,
     gemm_layout,
     gemm_shape,
 )
@@ -91,7 +91,9 @@ def read_entry(fields: Fields, cells: Sequence[str], whole: Callable[[str], int]
     """`whole` reads a number as the file spells them."""
     entry = _Entry(fields, cells, whole)
     listed = {"conv": _conv, "gemm": _gemm, "key": _key, "sizes": _sizes}[fields.kind](entry)
-    listed = _described(listed, entry.word("op"), entry.word("dtype"), entry.word("layout"))
+    # Beside the types of the operands, a plain dtype is the output's.
+    dtype = _operand_dtype(entry) if entry.word("dtype_a") else entry.word("dtype")
+    listed = _described(listed, entry.word("op"), dtype, entry.word("layout"))
     return replace(listed, count=entry.size("count"), label=entry.word("label"))
 
 
@@ -136,11 +138,23 @@ def _described(listed: Listed, op: str | None, dtype: str | None, layout: str | 
 
 
 def _dtype(op: Op | None, word: str) -> str:
-    name = word.lower().removeprefix("torch.")
-    # A user's own family may take any dtype that torch has.
-    if op is None and name not in DTYPES and re.fullmatch(r"bool|(float|u?int|complex)\d\w*", name):
-        return name
-    return dtype_named(word)
+    try:
+        return dtype_named(word)
+    except ValueError:
+        # A user's own family may take any dtype that torch has.
+        name = word.lower().removeprefix("torch.")
+        if op is None and re.fullmatch(r"bool|(float|u?int|complex)\d\w*", name):
+            return name
+        raise
+
+
+def _operand_dtype(entry: _Entry) -> str | None:
+    """The dtype of a GEMM's inputs, or None where they differ or have no name of ours."""
+    a = entry.values["dtype_a"]
+    try:
+        return gemm_dtype(a, entry.word("dtype_b") or a)
+    except ValueError:
+        return None
 
 
 def _layout(op: Op | None, word: str) -> str:

@@ -80,6 +80,10 @@ _GEMM = _spellings(
     trans_a="transa transposea at",
     trans_b="transb transposeb bt",
 )
+_OPERAND_DTYPES = {
+    "dtype_a": ("atype", "adtype", "dtypea", "indtype", "inputdtype", "intype", "inputtype"),
+    "dtype_b": ("btype", "bdtype", "dtypeb"),
+}
 _KEY = _spellings(key="key shape shapekey")
 _LABELS = ("label", "layername", "layer", "name", "testname", "source", "model", "network", "shape")
 _NEVER_SIZES = ("", "id", "index", "unnamed0", *_LABELS)
@@ -143,6 +147,10 @@ def fields_of(
     labels = [words.index(word) for word in _LABELS if word in words and word not in vocabulary]
     if labels:
         positions["label"] = labels[0]
+    for field, spellings in _OPERAND_DTYPES.items():
+        given = [words.index(word) for word in spellings if word in words]
+        if given and kind == "gemm" and (field == "dtype_a" or "dtype_a" in positions):
+            positions[field] = given[0]
     fields = Fields(kind, tuple(names), positions)
     if kind == "conv":
         _check_conv(fields)

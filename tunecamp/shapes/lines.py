@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
-from tunecamp.shapes import ck, miopen, rocmlir
+from tunecamp.shapes import blas, ck, miopen, rocmlir
 from tunecamp.shapes.entries import is_key, read_key
 from tunecamp.shapes.listed import Listed, Op, Skipped
 
@@ -17,6 +17,7 @@ MAX_LINE_CHARS = 10_000
 _PROGRAM = re.compile(r"""\b(MIOpenDriver|ckProfiler)(?:\.exe)?["']?\s+(?=\w)""", re.IGNORECASE)
 # What `sort | uniq -c` puts before a command. A number before a log's prefix is a process id.
 _COUNT = re.compile(r"(\d{1,18})\s+(?=[^\s:]*(?:MIOpenDriver|ckProfiler)|(?:grouped_)?conv\w*\s)")
+_BLAS_COUNT = re.compile(r"([1-9]\d{0,17})\s+(?=[^\s:]*-bench|\w+TunableOp_|- \{)")
 _OLD_PREFIX = re.compile(r"miopen\w*Convolution(Forward|BackwardData|BackwardWeights)")
 _LOGGED: dict[str, Op] = {
     "Forward": "conv_fwd",
@@ -31,16 +32,22 @@ _COMMAND = re.compile(r"(?<!\S)(-[nckF]|--(batchsize|in_channels|out_channels))\
 _TUNING_ROW = re.compile(r"\S*gfx\w[^\t]*\t(?:\d+\t)*([^\t]+)")
 # A comment, a redirection or the rest of a table's row. `-#` and `-&` are MIOpenDriver's flags.
 _END = re.compile(r"""\s#|\s\d?>|(?<!-)&|[|;,"'`]""")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def holds_commands(text: str) -> bool:
+    if _holds_blas(text):
+        return True
     if not any(mark in text for mark in ("-", "conv", "gemm")):  # spares a large table the search
         return False
     return any(
         _COMMAND.search(line) or _PROFILER.search(line) or _PROGRAM.search(line)
         for _, line in _lines(text)
     )
+
+
+def _holds_blas(text: str) -> bool:
+    short = (line for _, line in _lines(text) if len(line) <= MAX_LINE_CHARS)
+    return blas.may_hold_blas(text) and any(map(blas.is_blas, short))
 
 
 def holds_keys(text: str) -> bool:
@@ -50,14 +57,21 @@ def holds_keys(text: str) -> bool:
     return 2 * keys > len(numbered)
 
 
-def read_lines(text: str, dialect: miopen.Dialect = None) -> Iterator[Listed | Skipped]:
+def read_lines(
+    text: str, log: blas.Log, dialect: miopen.Dialect = None
+) -> Iterator[Listed | Skipped]:
+    has_blas = _holds_blas(text)
     if dialect is None and any(
         "MIOpenDriver" in line or (" --" in line and _FLAGS.match(line)) for _, line in _lines(text)
     ):
         dialect = "miopen"  # rocMLIR's lists have neither a program nor long flags.
     for number, line in _lines(text):
         try:
-            yield from _read_line(line, dialect)
+            if len(line) > MAX_LINE_CHARS:
+                raise ValueError(f"the line is longer than {MAX_LINE_CHARS:,} characters")
+            counted = _BLAS_COUNT.match(line) if has_blas else None
+            gemms = log.read(line, int(counted[1]) if counted else 1) if has_blas else None
+            yield from _read_line(line, dialect) if gemms is None else gemms
         except ValueError as error:
             yield Skipped(number, str(error))
 
@@ -65,7 +79,7 @@ def read_lines(text: str, dialect: miopen.Dialect = None) -> Iterator[Listed | S
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that are neither empty nor comments, joined where a backslash continues them."""
     parts: list[str] = []
-    for number, raw in enumerate([*_COLOUR.sub("", text).split("\n"), ""], 1):
+    for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = raw.strip()
         if line.startswith(("#", "//")):
             line = ""
@@ -81,8 +95,6 @@ def _uncommented(line: str) -> str:
 
 
 def _read_line(line: str, dialect: miopen.Dialect) -> list[Listed]:
-    if len(line) > MAX_LINE_CHARS:
-        raise ValueError(f"the line is longer than {MAX_LINE_CHARS:,} characters")
     if counted := _COUNT.match(line):
         found = _read_line(line[counted.end() :], dialect)
         return [replace(listed, count=int(counted[1])) for listed in found]

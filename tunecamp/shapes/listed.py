@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -31,6 +33,17 @@ _DTYPE_SPELLINGS = {
     "int8": ("i8", "s8"),
 }
 DTYPES = {word: name for name, words in _DTYPE_SPELLINGS.items() for word in (name, *words)}
+"""The dtypes that every GPU computes in. Only some have fp8, so its names are kept apart."""
+_DTYPE_AFFIXES = re.compile(r"^(?:(?:\w+(?:\.|::))+|__nv_|__hip_|(?:hip_|cuda_)?r_)|_[rt]$")
+_LIBRARY_DTYPES = {"16f": "fp16", "16bf": "bf16", "32f": "fp32", "8i": "int8"}
+# Spellings without their punctuation. Triton's are e4nv, e4b8, e5 and e5b16, and AMD's bf8 is E5M2.
+_FP8 = {
+    "fp8": r"(fp8|f8|float8){1,2}|fp8w8a8|w8a8fp8",
+    "float8_e4m3fn": r"(fp8|f8|float8|8f)?(e4m3(fn)?|e4nv)",
+    "float8_e4m3fnuz": r"(fp8|f8|float8|8f)?(e4m3(fn)?uz|e4b8)|(fp8|f8|float8)fnuz",
+    "float8_e5m2": r"(fp8|f8|float8|8f)?e5m2|(fp8|float8)e5|(bf8|bfp8|bfloat8){1,2}",
+    "float8_e5m2fnuz": r"(fp8|f8|float8|8f)?(e5m2(fn)?uz|e5b16)|(bf8|bfp8|bfloat8)fnuz",
+}
 
 
 @dataclass(frozen=True)
@@ -139,9 +152,30 @@ def gemm_layout(transposed_a: bool, transposed_b: bool) -> str:
 
 def dtype_named(word: str) -> str:
     """Our name for a dtype. Raises ValueError for one that has none."""
-    try:
-        return DTYPES[word.lower().removeprefix("torch.")]
-    except KeyError:
-        raise ValueError(
-            f"dtype {quoted(word)} is not one of {', '.join(_DTYPE_SPELLINGS)}"
-        ) from None
+    bare = _DTYPE_AFFIXES.sub("", word.lower())
+    name = DTYPES.get(bare) or _LIBRARY_DTYPES.get(bare)
+    joined = re.sub(r"[-_ ()]", "", bare)
+    name = name or next((n for n, form in _FP8.items() if re.fullmatch(form, joined)), None)
+    if name is None:
+        raise ValueError(f"dtype {quoted(word)} is not one of {', '.join(_DTYPE_SPELLINGS)}, fp8")
+    return name
+
+
+def is_fp8(dtype: str | None) -> bool:
+    return dtype in _FP8
+
+
+def gemm_dtype(a: str, b: str, output: str | None = None) -> str:
+    """The one dtype that describes a product. Raises ValueError if there is none.
+
+    Products of 8-bit inputs are nearly always written in a wider type, so theirs may be any.
+    """
+    dtype = dtype_named(a)
+    if dtype_named(b) != dtype:
+        raise ValueError(f"operands of two dtypes, {quoted(a)} and {quoted(b)}, are not supported")
+    if output is None or dtype == "int8" or is_fp8(dtype):
+        return dtype
+    with suppress(ValueError):
+        if dtype_named(output) == dtype:
+            return dtype
+    raise ValueError(f"{dtype} inputs with {quoted(output)} output are not supported")

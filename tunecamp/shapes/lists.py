@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tunecamp.errors import InputError, suggestion
-from tunecamp.shapes import documents, lines
+from tunecamp.shapes import blas, documents, lines
 from tunecamp.shapes.entries import read_entry
 from tunecamp.shapes.fields import Fields, fields_of, header_score
 from tunecamp.shapes.listed import Listed, ShapeList, Skipped, gather
@@ -16,7 +16,7 @@ from tunecamp.shapes.text import quoted, read_text
 
 __all__ = ["FORMATS", "Listed", "ShapeList", "Skipped", "read_shapes"]
 
-FORMATS = ("miopen", "rocmlir", "ck", "keys", "json", "csv", "sizes")
+FORMATS = ("miopen", "rocmlir", "ck", "hipblaslt", "tunableop", "keys", "json", "csv", "sizes")
 
 _DIALECTS: dict[str, Dialect] = {"miopen": "miopen", "rocmlir": "rocmlir"}
 
@@ -50,7 +50,10 @@ def read_shapes(
     elif format in ("csv", "sizes"):
         found = _read_sheet(parse_sheet(text, source, header_score, columns), format == "sizes")
     else:
-        found = gather(lines.read_lines(text, _DIALECTS.get(format)), source)
+        log = blas.Log()
+        found = gather(lines.read_lines(text, log, _DIALECTS.get(format)), source)
+        if log.has_gemms:
+            found.notes.append(blas.NOTE)
     if not found.shapes:
         raise _nothing_usable(source, found.skipped)
     return found
@@ -83,6 +86,8 @@ def _read_sheet(sheet: Sheet, as_named: bool) -> ShapeList:
         found.notes.append("No column gives the batch size, so N is 1.")
     if fields.kind == "conv" and not fields.positions.keys() & {"pad", "ph", "pw"}:
         found.notes.append("No column gives the padding, so it is 0.")
+    if "dtype_a" in fields.positions and any(each.dtype is None for each in found.shapes):
+        found.notes.append("Where the operands' types differ or are not known, no dtype is given.")
     if fields.ignored:
         names = [name if name.isprintable() else quoted(name) for name in fields.ignored]
         found.notes.append(f"Ignored columns: {', '.join(names)}.")

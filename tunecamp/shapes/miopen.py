@@ -9,13 +9,22 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from tunecamp.shapes.conv import ConvShape
-from tunecamp.shapes.listed import CONV_OPS, Listed, Op
+from tunecamp.shapes.listed import CONV_OPS, Listed, Op, is_fp8
 from tunecamp.shapes.text import integer, quoted
 
 Dialect: TypeAlias = Literal["miopen", "rocmlir"] | None
 """None where nothing shows whose list it is. Only what both would say is then reported."""
 
-_DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16", "convint8": "int8"}
+_DTYPES = {
+    "conv": "fp32",
+    "convfp16": "fp16",
+    "convbfp16": "bf16",
+    "convint8": "int8",
+    "convfp8": "fp8",
+    "convfp8_fp8": "fp8",
+    "convbfp8": "float8_e5m2",
+    "convbf8_bf8": "float8_e5m2",
+}
 # Each size's short flag, long flag and default.
 _SIZES = {
     "N": ("-n", "--batchsize", 100),
@@ -90,7 +99,8 @@ def read_conv(words: Sequence[str], dialect: Dialect, logged: Op | None = None) 
     elif logged is not None:
         ops = [logged]
     else:
-        ops = ["conv_fwd"] if dtype == "int8" and dialect != "miopen" else list(CONV_OPS)
+        forward_only = (dtype == "int8" or is_fp8(dtype)) and dialect != "miopen"
+        ops = ["conv_fwd"] if forward_only else list(CONV_OPS)
     return [Listed(op, conv.shape, dtype, layout) for op in ops]
 
 
@@ -98,7 +108,7 @@ def _dtype(operation: str) -> str:
     if operation in _DTYPES:
         return _DTYPES[operation]
     if operation.startswith("conv"):
-        raise ValueError(f"{quoted(operation)} is not fp16, bf16, fp32 or int8")
+        raise ValueError(f"{quoted(operation)} is not fp16, bf16, fp32, int8 or one kind of fp8")
     raise ValueError(f"the operation {quoted(operation)} is not a convolution")
 
 

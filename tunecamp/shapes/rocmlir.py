@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tunecamp.shapes.listed import Listed, dtype_named, gemm_layout, gemm_shape
+from tunecamp.shapes.listed import Listed, gemm_dtype, gemm_layout, gemm_shape
 from tunecamp.shapes.miopen import flag_values
 from tunecamp.shapes.text import integer, quoted
 
@@ -37,10 +37,8 @@ def read_gemm(words: Sequence[str]) -> list[Listed]:
     if _true(flags.get("-transO", "")):
         raise ValueError("a transposed output is not supported")
     shape = gemm_shape(*(integer(flags[flag], flag) for flag in _SIZES))
-    dtype = dtype_named(flags["-t"]) if "-t" in flags else None
-    output = flags.get("-out_datatype")
-    if dtype and output not in (None, flags["-t"]) and (dtype, output) != ("int8", "i32"):
-        raise ValueError(f"{dtype} inputs with {quoted(str(output))} output are not supported")
+    inputs = flags.get("-t")
+    dtype = None if inputs is None else gemm_dtype(inputs, inputs, flags.get("-out_datatype"))
     if not flags.keys() & _TRANSPOSES:
         return [Listed("gemm", shape, dtype)]
     # rocMLIR sweeps a flag that is left out.

@@ -13,6 +13,7 @@ MAX_LINES = 1_000_000
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MARKDOWN_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
@@ -34,7 +35,7 @@ def read_text(path: Path, what: str) -> str:
     for line_end in ("\r\r\n", "\r\n", "\r"):
         text = text.replace(line_end, "\n")
     # Marks inside the text come from joining files, and Ctrl-Z from `copy` on Windows.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
+    text = _COLOUR.sub("", text).replace("\ufeff", "").rstrip("\x1a")
     if text.count("\n") > MAX_LINES:
         raise InputError(
             f"{path}: a {what} may hold at most {MAX_LINES:,} lines.",
