@@ -119,8 +119,8 @@ def test_rows_of_different_settings_are_not_repeats(result_of, text, names):
 def test_columns_that_cannot_be_compared_are_refused(result_of):
     with pytest.raises(InputError, match="both the baseline and the candidate"):
         result_of(PLAIN, candidate="OLD")
-    with pytest.raises(InputError, match="the units ms and us"):
-        result_of("shape,old (ms),new_us\na,1,900", baseline="old (ms)", candidate="new_us")
+    with pytest.raises(InputError, match="cannot be converted: ms and GB/s"):
+        result_of("shape,old (ms),new GB/s\na,1,900", baseline="old (ms)", candidate="new GB/s")
     same = result_of("shape,old [µs],new_us\na,2,1", baseline="old [µs]", candidate="new_us")
     assert column(same, "speedup") == [2]
 
@@ -143,7 +143,8 @@ def test_a_file_as_people_save_it_gives_the_same_rows(result_of, text, encoding)
     [
         ("shape,old,new\na,1,2\nb,0,2", "t.csv:3: old: '0' cannot be a time"),
         ("shape,old,new\na,1,-2", "'-2' cannot be a time"),
-        ("shape,old,new\na,1,2 ms", "'2 ms' is not a number"),
+        ("shape,old,new\na,1,2 ms", "'1' has no unit"),
+        ("shape,old,new\na,1,2\nb,OOM,OOM\nc,1,2", "t.csv:3: old: 'OOM' is not a number"),
         ("shape,old,new\na,1,2\nb,1,5,2", "t.csv:3: the row has more cells"),
         ("shape,old,newer\na,1,2", "Did you mean 'newer'"),
         ("shape,old,new,new\na,1,2,3", "named twice"),

@@ -5,7 +5,7 @@ import pytest
 from tunecamp.errors import InputError
 from tunecamp.shapes import ConvShape, Shape
 from tunecamp.shapes.lists import Listed
-from tunecamp.shapes.sheet import read_sheet
+from tunecamp.shapes.sheet import parse_sheet
 
 CLEAN = "name,M,N,K\nqkv,1024,4800,1600\nstep é,8,64,12000\n"
 GEMMS = [
@@ -158,10 +158,8 @@ def test_named_columns_replace_any_header(read, top):
     assert (found.shapes, found.skipped) == ([Listed("gemm", Shape(M=3, N=2, K=1), label="fc")], [])
 
 
-def timings(tmp_path, text):
-    path = tmp_path / "timings.csv"
-    path.write_text(text, encoding="utf-8")
-    return read_sheet(path, "timings file", lambda names: "after" in names)
+def timings(text):
+    return parse_sheet(text, "timings.csv", lambda names: "after" in names)
 
 
 @pytest.mark.parametrize(
@@ -171,15 +169,15 @@ def timings(tmp_path, text):
         'Run 2\nshape;Before (µs);after\n"a\nb";1.234,5;0,25\nc;1,500;2E-03',
     ],
 )
-def test_a_sheet_of_timings(tmp_path, text):
-    sheet = timings(tmp_path, text)
+def test_a_sheet_of_timings(text):
+    sheet = timings(text)
     before, after = sheet.column("before µs"), sheet.column("AFTER")
     values = [(r.line, r[0], sheet.number(r[before]), sheet.number(r[after])) for r in sheet.rows]
     assert values == [(3, "a\nb", 1234.5, 0.25), (5, "c", 1.5, 0.002)]
 
 
-def test_a_sheet_does_not_guess(tmp_path):
-    sheet = timings(tmp_path, "before;before;after\n1,234;1;2")
+def test_a_sheet_does_not_guess():
+    sheet = timings("before;before;after\n1,234;1;2")
     for cell in ("1,234", "nan", "inf", "", "1_0"):
         with pytest.raises(ValueError, match=r"may be 1\.234 or 1234|not a number"):
             sheet.number(cell)

@@ -49,7 +49,7 @@ def compare(
     family: FamilyName = None,
     kernels: KernelsName = None,
     timings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Analyse this CSV file; measure nothing.")
+        Path | None, typer.Option(metavar="FILE", help="Analyse this table; measure nothing.")
     ] = None,
     band: Annotated[
         str | None,
@@ -76,13 +76,41 @@ def compare(
     ] = None,
     device: Device = None,
     as_json: AsJson = False,
+    better: Annotated[
+        str | None,
+        typer.Option(metavar="lower|higher", help="With --timings, where no unit says which."),
+    ] = None,
+    section: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="With --timings: only this heading or number. May be repeated."
+        ),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=VALUE", help="With --timings: only these rows. May be repeated."
+        ),
+    ] = None,
+    values: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="With --timings: the results, where each row is of one arm."
+        ),
+    ] = None,
 ) -> None:
     """Compare a candidate with a baseline on every shape, and say whether it should land."""
     from tunecamp.compare import analysis, export
 
     given = {"baseline": baseline, "candidate": candidate, "reference": reference}
     arms = {role: text for role, text in given.items() if text is not None}
+    reading = {"better": better, "sections": section or (), "where": where or (), "values": values}
     if timings is None:
+        if any(reading.values()):
+            raise InputError(
+                "--better, --section, --where and --values describe a file of timings.",
+                "Leave them out, or give --timings FILE.",
+            )
         study = _study(file, kernels, arms, family, shapes)
         export.check_paths(out or (), study.shape_lists)
         result = _measured(study, band, predicate, device, records)
@@ -93,7 +121,7 @@ def compare(
         )
     else:
         export.check_paths(out or (), [timings])
-        result = _from_timings(timings, arms, band, predicate)
+        result = _from_timings(timings, arms, reading, band, predicate)
     if not as_json:
         _show(result)  # First, so that a file that cannot be written loses no result.
     for path in [*([records / "result.json"] if records else []), *(out or ())]:
@@ -145,7 +173,11 @@ def _measured(
 
 
 def _from_timings(
-    path: Path, columns: Mapping[str, str], band: str | None, predicate: str | None
+    path: Path,
+    columns: Mapping[str, str],
+    reading: Mapping[str, Any],
+    band: str | None,
+    predicate: str | None,
 ) -> dict[str, Any]:
     from tunecamp.compare.analysis import analyse
     from tunecamp.compare.predicate import Predicate
@@ -158,7 +190,8 @@ def _from_timings(
             "Give --baseline COLUMN and --candidate COLUMN.",
         )
     condition = None if predicate is None else Predicate(predicate)
-    return analyse(read_timings(path, columns), parse_band(band or _TIMINGS_BAND), condition)
+    comparison = read_timings(path, columns, **reading)
+    return analyse(comparison, parse_band(band or _TIMINGS_BAND), condition)
 
 
 def _show(result: Mapping[str, Any]) -> None:

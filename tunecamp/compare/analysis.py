@@ -21,14 +21,16 @@ def analyse(comparison: Comparison, band: float, predicate: Predicate | None) ->
     labels: dict[str | None, list[Judged]] = {}
     for shape in shapes:
         labels.setdefault(shape.observed.label, []).append(shape)
+    rates = comparison.higher_is_better
     return {
         **asdict(decide(shapes, predicate)),
         "arms": comparison.arms,
         "band_pct": round(band * 100, 10),
         "predicate": predicate.text if predicate else None,
         "unit": comparison.unit,
-        **_totals(shapes),
-        "labels": [{"label": name, **_totals(group)} for name, group in labels.items() if name],
+        "higher_is_better": rates,
+        **_totals(shapes, rates),
+        "labels": [{"label": k, **_totals(group, rates)} for k, group in labels.items() if k],
         "noise": comparison.noise,
         "rows": [_row(shape) for shape in shapes],
         "skipped": list(comparison.skipped),
@@ -45,15 +47,16 @@ def regresses(result: dict[str, Any]) -> bool:
     )
 
 
-def _totals(shapes: Sequence[Judged]) -> dict[str, Any]:
+def _totals(shapes: Sequence[Judged], rates: bool) -> dict[str, Any]:
+    """Rates have no totals, because their sum means nothing."""
     timed = [shape.observed for shape in shapes if shape.observed.speedups]
     speedups = [statistics.median(each.speedups) for each in timed]
     return {
         **{name: sum(shape.standing == name for shape in shapes) for name in STANDINGS},
         "geomean": geomean(speedups) if timed else None,
         "mean_gain_pct": (statistics.fmean(speedups) - 1) * 100 if timed else None,
-        "baseline_total": sum(each.count * each.baseline for each in timed),
-        "candidate_total": sum(each.count * (each.candidate or 0) for each in timed),
+        "baseline_total": None if rates else sum(each.count * each.baseline for each in timed),
+        "candidate_total": None if rates else sum(e.count * (e.candidate or 0) for e in timed),
     }
 
 

@@ -81,7 +81,7 @@ def histogram(result: Result, width: int = 80) -> Figure:
 
 def _shapes(result: Result) -> Figure:
     rows = worst_first(result)
-    title = "Shapes, worst first" + (" (times in µs)" if result["unit"] == "us" else "")
+    title = "Shapes, worst first" + _quantity(result)
     words = [key for key in ("label", "dispatch", "standing") if any(r[key] for r in rows)]
     numbers: dict[str, Callable[[Result], str]] = {
         "speed-up": lambda row: number(row["speedup"]),
@@ -98,6 +98,13 @@ def _shapes(result: Result) -> Figure:
     return Figure(title, ["shape", *words, *numbers], cells, 1 + len(words))
 
 
+def _quantity(result: Result) -> str:
+    unit = "µs" if result["unit"] == "us" else result["unit"]
+    if result.get("higher_is_better"):
+        return f" ({unit or 'rates'}, higher is better)"
+    return f" (times in {unit})" if unit else " (times, lower is better)"
+
+
 def _ratios(result: Result) -> Figure:
     keys = ("reference_over_baseline", "reference_over_candidate", "speedup")
     rows = [row for row in worst_first(result) if row["reference"]]
@@ -108,7 +115,10 @@ def _ratios(result: Result) -> Figure:
         means = (geomean(row[key] for row in whole) for key in keys)
         cells.append(["geometric mean", "", *map(number, means)])
     headings = ["reference / baseline", "reference / candidate", "baseline / candidate"]
-    return Figure("Beside the reference", ["shape", "reference", *headings], cells)
+    title = "Beside the reference" + (
+        " (ratios of times)" if result.get("higher_is_better") else ""
+    )
+    return Figure(title, ["shape", "reference", *headings], cells)
 
 
 def _labels(result: Result) -> Figure:

@@ -61,3 +61,5 @@ class Comparison:
     noise: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """The controls, by latency band."""
     notes: Sequence[str] = ()
+    higher_is_better: bool = False
+    """The arms' values are rates from a file, and not times. Ratios are still those of times."""

@@ -1,8 +1,9 @@
 """CSV as people save it.
 
 Copes with the usual encodings and separators, a title above the header, a header inside a comment
-or repeated further down, padded cells, empty rows, and numbers in either decimal convention. It
-knows nothing about shapes: the caller says what its header looks like.
+or repeated further down, padded cells, empty rows, the rules and borders of a printed table, and
+numbers in either decimal convention. It knows nothing about shapes: the caller says what its header
+looks like.
 """
 
 from __future__ import annotations
@@ -12,11 +13,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
-from pathlib import Path
+from itertools import islice, pairwise
 
 from tunecamp.errors import InputError, suggestion
-from tunecamp.shapes.text import narrow, quoted, read_text
+from tunecamp.shapes.text import narrow, quoted
 
 MAX_ROWS = 100_000
 MAX_COLUMNS = 1_000
@@ -25,8 +25,10 @@ HEADER_WITHIN = 200
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?")
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|(geo)?mean:?", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|(geo(metric)?[ .-]*)?mean):?", re.I)
+_STATISTIC = re.compile(r"(avg\.?|median|min|max|overall):?", re.IGNORECASE)
 _RULE = re.compile(r":?-{2,}:?|")
+_RULE_LINE = re.compile(r"[-=+:| \u2500-\u257f]+")
 # Only a decimal mark can have other than three digits after it, a lone zero or four digits before
 # it, or the other mark before it.
 _DECIMAL_MARK = re.compile(
@@ -98,7 +100,9 @@ class Sheet:
         first = next(cell for cell in row.cells if cell)
         # Higher up, "mean" or "sum" is more likely the name of a layer.
         at_end = row.line >= self.rows[-3:][0].line
-        if _SUMMARY.fullmatch(first) and (at_end or "total" in first.lower()):
+        is_summary = _SUMMARY.fullmatch(first) and (at_end or "total" in first.lower())
+        under_sizes = is_numeric(self.rows[0][row.cells.index(first)])
+        if is_summary or (under_sizes and _STATISTIC.fullmatch(first)):
             raise ValueError(f"{quoted(first)} is a summary of other rows")
 
 
@@ -111,36 +115,22 @@ def is_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(cell) is not None
 
 
-def read_sheet(path: Path, what: str, score: Callable[[Sequence[str]], int]) -> Sheet:
-    """Reads a CSV file. `what` names its role in errors, as in "timings file".
-
-    `score` rates a row as the header, for instance by how many wanted columns it names. The first
-    row with the highest rating is the header; if none rates above 0, the row of names above the
-    first numbers is.
-    """
-    return parse_sheet(read_text(path, what), str(path), score)
-
-
 def parse_sheet(
     text: str,
     source: str,
     score: Callable[[Sequence[str]], int],
     columns: Sequence[str] | None = None,
 ) -> Sheet:
-    """`read_sheet` for text that has already been read.
+    """Reads the text of a CSV file. `source` names it in errors.
+
+    `score` rates a row as the header, for instance by how many wanted columns it names. The first
+    row with the highest rating is the header; if none rates above 0, the row of names above the
+    first numbers is.
 
     `columns` names the columns, whether or not there is a header.
     """
-    lines = text.split("\n")
-    if len(lines) - lines.count("") > MAX_ROWS:
-        raise InputError(
-            f"{source}: a CSV file may hold at most {MAX_ROWS:,} rows.",
-            "Keep the rows that matter most, or split the file.",
-        )
-    separators: Sequence[str] = _SEPARATORS
-    if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
-        separators, lines[0] = [declared[1]], ""
-    tops = {sep: list(islice(_rows(lines, sep, source), HEADER_WITHIN)) for sep in separators}
+    lines = split_lines(text, source)
+    tops = _top_rows(lines, source)
     if columns is None:
         separator, header = _find_header(tops, score, source)
         start = header.line + 1
@@ -150,9 +140,66 @@ def parse_sheet(
     rows = [
         row
         for row in _rows(lines, separator, source, check_quotes_from=start)
-        if row.line >= start and not _is_comment(row) and not _repeats(header, row, score, source)
+        if row.line >= start and not is_comment(row) and not _repeats(header, row, score, source)
     ]
-    return Sheet(source, header, rows, _decimal_marks(rows, separator))
+    return Sheet(source, header, rows, decimal_marks(rows, separator))
+
+
+def split_lines(text: str, source: str) -> list[str]:
+    """The lines, with a printed table's rules emptied and its borders turned into bars."""
+    lines = text.split("\n")
+    if len(lines) - lines.count("") > MAX_ROWS:
+        raise InputError(
+            f"{source}: a CSV file may hold at most {MAX_ROWS:,} rows.",
+            "Keep the rows that matter most, or split the file.",
+        )
+    if re.search(r"\\begin\{(tabular|longtable)", text):
+        lines = [_from_latex(line) for line in lines]
+    lines = ["" if _RULE_LINE.fullmatch(line) else _with_bars(line) for line in lines]
+    filled = [i for i, line in enumerate(lines) if "|" in line]
+    for i, below in pairwise(filled):
+        # In a table without outer borders, a bar after spaces ends an empty first cell.
+        if re.match(r" +\|", lines[i]) and re.match(r" *[^ |]", lines[below]):
+            lines[i] = "|" + lines[i]
+    return lines
+
+
+def split_rows(
+    lines: list[str], source: str, is_header: Callable[[Sequence[str]], bool]
+) -> tuple[str, list[Row]]:
+    """The separator and all rows, with titles and comments, for a file of several tables."""
+    tops = _top_rows(lines, source)
+    headers = [
+        (not is_comment(row), len(row.cells), separator, row.line)
+        for separator, rows in tops.items()
+        for row in rows
+        if separator != " " and is_header(header_names(row))
+    ]
+    separator, start = max(headers, key=lambda h: h[:2])[2:] if headers else _find_body(tops)
+    if separator == " ":
+        return separator, []
+    return separator, list(_rows(lines, separator, source, check_quotes_from=start))
+
+
+def _with_bars(line: str) -> str:
+    if line.startswith("|| ") and "|" not in line.replace("||", ""):
+        return line.replace("||", "|")  # Jira and YouTrack double the bars of a header.
+    return line if line.isascii() else re.sub("[│┃║]", "|", line)
+
+
+def _from_latex(line: str) -> str:
+    if not line.rstrip().endswith("\\\\"):
+        return "" if line.lstrip().startswith("\\") else line
+    cells = re.split(r"(?<!\\)&", line.rstrip().removesuffix("\\\\"))
+    return "|" + re.sub(r"\\([_%&#$])", r"\1", "|".join(cells))
+
+
+def _top_rows(lines: list[str], source: str) -> dict[str, list[Row]]:
+    """The first rows by each possible separator. A line that declares one is emptied."""
+    separators: Sequence[str] = _SEPARATORS
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
+        separators, lines[0] = [declared[1]], ""
+    return {sep: list(islice(_rows(lines, sep, source), HEADER_WITHIN)) for sep in separators}
 
 
 def _rows(
@@ -193,12 +240,12 @@ def _trimmed(line: str, separator: str) -> str:
     return " ".join(line.split()) if separator == " " else line
 
 
-def _is_comment(row: Row) -> bool:
+def is_comment(row: Row) -> bool:
     # "#3" may be a label, and "#N/A" is a spreadsheet's failed look-up.
     return re.match(r"#(?!\d|[A-Z/0]+[!?]?$)", row[0]) is not None
 
 
-def _names(row: Row) -> tuple[str, ...]:
+def header_names(row: Row) -> tuple[str, ...]:
     return (row[0].lstrip("# "), *row.cells[1:])
 
 
@@ -221,10 +268,10 @@ def _find_header(
 ) -> tuple[str, Row]:
     candidates = [
         # A comment or a sentence that mentions the columns loses to a real header.
-        ((sep != " ", not _is_comment(row), rating), sep, Row(row.line, _names(row)))
+        ((sep != " ", not is_comment(row), rating), sep, Row(row.line, header_names(row)))
         for sep, rows in tops.items()
         for row in rows
-        if (rating := score(_names(row))) > 0
+        if (rating := score(header_names(row))) > 0
     ]
     if candidates:
         return max(candidates, key=lambda candidate: candidate[0])[1:]
@@ -241,13 +288,13 @@ def _find_header(
             f"{source}:{start}: the file has no header, so the meaning of its columns is unknown.",
             "Add a header row, or name the columns in order with --columns.",
         )
-    return separator, Row(above[-1].line, _names(above[-1]))
+    return separator, Row(above[-1].line, header_names(above[-1]))
 
 
 def _find_body(tops: dict[str, list[Row]]) -> tuple[str, int]:
     """The separator that sets the most numbers apart, and the line of the first row of them."""
     counts = {
-        sep: {row.line: sum(map(is_numeric, row.cells)) for row in rows if not _is_comment(row)}
+        sep: {row.line: sum(map(is_numeric, row.cells)) for row in rows if not is_comment(row)}
         for sep, rows in tops.items()
     }
 
@@ -261,7 +308,7 @@ def _find_body(tops: dict[str, list[Row]]) -> tuple[str, int]:
     return separator, next((line for line, n in counts[separator].items() if 2 * n > most), 1)
 
 
-def _decimal_marks(rows: list[Row], separator: str) -> str:
+def decimal_marks(rows: list[Row], separator: str) -> str:
     shown = {
         match[match.lastindex or 0]
         for row in rows

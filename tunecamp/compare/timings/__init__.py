@@ -1,0 +1,206 @@
+"""Reads timings that were measured elsewhere: CSV files, and tables as programs print them.
+
+`sections` divides the file, with `delimited` and `aligned` for the two ways to set out a table.
+`cells` finds the arms in each section, `values` reads their numbers with the help of `units`, and
+`grouping` gathers repeats into shapes by what `columns` says of the remaining columns.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tunecamp.compare.observed import Comparison
+from tunecamp.compare.timings import cells
+from tunecamp.compare.timings.grouping import Grouping
+from tunecamp.compare.timings.sections import Section, check_complete, find_sections
+from tunecamp.compare.timings.table import arms_named
+from tunecamp.compare.timings.units import is_value
+from tunecamp.compare.timings.values import fault, read_values
+from tunecamp.errors import InputError, suggestion
+from tunecamp.shapes.sheet import Row, fold
+from tunecamp.shapes.text import read_text
+
+__all__ = ["read_timings"]
+
+
+def read_timings(
+    path: Path,
+    columns: Mapping[str, str],
+    *,
+    better: str | None = None,
+    sections: Sequence[str] = (),
+    where: Sequence[str] = (),
+    values: str | None = None,
+) -> Comparison:
+    """`columns` names each role's column or, in a long-form table, its value in the arms' column.
+
+    The other arguments are the options of `tunecamp compare` that have the same names.
+    """
+    if better not in (None, "lower", "higher"):
+        raise InputError(f"--better is '{better}'.", "Give 'lower' or 'higher'.")
+    pair = [columns["baseline"], columns["candidate"]]
+    found, texts = find_sections(read_text(path, "timings file"), str(path), pair)
+    chosen = _chosen(found, sections)
+    reader = _Reader(columns, _conditions(where), values)
+    for section in chosen:
+        reader.read(section)
+    reader.check(chosen)
+    numbers = read_values(reader.entries, [path.stem, *texts], better)
+    grouping = Grouping(reader.entries, numbers, list(reader.names.values()))
+    shapes = grouping.shapes()
+    # A line of words among the rows is a heading if it was needed as one, or if the user chose one.
+    for section in [] if sections else found:
+        if not (grouping.used_headings and section.sheet.rows) and section not in reader.left_out:
+            reader.skipped.update(dict.fromkeys(section.strays, "the baseline has no time"))
+    notes = [
+        f"The table on line {line} has neither arm, and was left out."
+        for line in dict.fromkeys(s.sheet.header.line for s in reader.left_out if _has_results(s))
+    ]
+    return Comparison(
+        {role: {"name": name} for role, name in reader.names.items()},
+        shapes,
+        unit=numbers.unit,
+        skipped=[f"line {line}: {reason}" for line, reason in sorted(reader.skipped.items())],
+        notes=[*numbers.notes, *notes],
+        higher_is_better=numbers.higher_is_better,
+    )
+
+
+class _Reader:
+    """Gathers the entries of the sections that have the arms."""
+
+    def __init__(
+        self, arms: Mapping[str, str], conditions: Mapping[str, list[str]], values: str | None
+    ) -> None:
+        self._arms, self._conditions, self._values = arms, conditions, values
+        self._pair = [arms["baseline"], arms["candidate"]]
+        self.names: dict[str, str] = {}
+        self.entries: list[cells.Entry] = []
+        self.skipped: dict[int, str] = {}
+        self.left_out: list[Section] = []
+
+    def read(self, section: Section) -> None:
+        sheet = section.sheet
+        if arms_named(self._pair, sheet.header.cells) > 1:
+            if self._values:
+                raise InputError(
+                    f"{section.where}: each arm has a column of its own.", "Leave out --values."
+                )
+            entries, names = cells.wide_entries(section, self._rows(section), self._arms)
+        elif (by := cells.column_of_arms(sheet, self._pair)) is not None:
+            self._check_arms(section, by)
+            entries = cells.long_entries(section, self._rows(section), self._arms, by, self._values)
+            names = dict(self._arms)
+        else:
+            self.left_out.append(section)
+            return
+        self.names = self.names or names
+        for entry in entries:
+            if "baseline" in entry.cells:
+                self.entries.append(entry)
+            else:
+                self.skipped[entry.line] = "the baseline has no time"
+
+    def check(self, sections: Sequence[Section]) -> None:
+        """Refuses a file without the arms, or with a table that should perhaps have had them."""
+        missing = [section for section in self.left_out if section.sheet.rows]
+        if not self.names:
+            raise self._no_arms(max(missing, key=self._likeness))
+        first = next(section for section in sections if section not in self.left_out)
+        for section in missing:
+            later = section.sheet.header.line > first.sheet.header.line
+            if (self._likeness(section)[0] and _has_results(section)) or (
+                later and not section.titles[-1] and section.titles == first.titles
+            ):
+                raise InputError(
+                    f"{section.where}: a second header differs from the one on line "
+                    f"{first.sheet.header.line}, and its table does not have both arms.",
+                    "Give the tables the same names, or choose the right ones with --section.",
+                )
+        if not any("candidate" in entry.cells for entry in self.entries):
+            raise InputError(
+                f"{first.sheet.source}: no row has both '{self._pair[0]}' and '{self._pair[1]}'.",
+                "Check --where." if self._conditions else "Check that these are the right columns.",
+            )
+
+    def _likeness(self, section: Section) -> tuple[int, int]:
+        sheet = section.sheet
+        as_values = (cells.column_of_arms(sheet, [name]) is not None for name in self._pair)
+        return arms_named(self._pair, sheet.header.cells) + sum(as_values), len(sheet.rows)
+
+    def _no_arms(self, section: Section) -> InputError:
+        check_complete(section)
+        sheet = section.sheet
+        if not arms_named(self._pair, sheet.header.cells):
+            for name in self._pair:
+                if (by := cells.column_of_arms(sheet, [name])) is not None:
+                    self._check_arms(section, by)
+        name = next(name for name in self._pair if not arms_named([name], sheet.header.cells))
+        known = [cell for cell in sheet.header.cells if cell]
+        return InputError(f"{sheet.source}: no column is named '{name}'.", suggestion(name, known))
+
+    def _check_arms(self, section: Section, by: int) -> None:
+        known = list(dict.fromkeys(row[by] for row in section.sheet.rows))
+        for name in self._arms.values():
+            if fold(name) not in map(fold, known):
+                raise InputError(
+                    f"{section.where}: the arms are values of the column "
+                    f"'{section.sheet.header[by]}', which has no '{name}'.",
+                    suggestion(name, known),
+                )
+
+    def _rows(self, section: Section) -> list[Row]:
+        check_complete(section)
+        sheet, rows = section.sheet, []
+        for row in sheet.rows:
+            try:
+                sheet.check(row)
+                rows.append(row)
+            except ValueError as error:
+                # Leaving out a damaged row could hide a regression. A total is only left out.
+                if any(row.cells[len(sheet.header.cells) :]):
+                    raise fault(sheet, row.line, str(error)) from error
+                self.skipped[row.line] = str(error)
+        for name, wanted in self._conditions.items():
+            column = sheet.column(name)
+            rows = [row for row in rows if row[column].casefold() in wanted]
+        return rows
+
+
+def _conditions(where: Sequence[str]) -> dict[str, list[str]]:
+    conditions = defaultdict(list)
+    for text in where:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where is '{text}'.", "Give COLUMN=VALUE, as in metric_name=speed.")
+        conditions[name.strip()].append(value.strip().casefold())
+    return conditions
+
+
+def _chosen(found: Sequence[Section], wanted: Sequence[str]) -> list[Section]:
+    """The sections that --section names by a whole heading, a number or a part of a heading."""
+    if not wanted:
+        return list(found)
+    filled = [section for section in found if section.sheet.rows]
+    chosen: set[Section] = set()
+    for text in map(str.casefold, wanted):
+        matches = (
+            [s for s in filled if text in map(str.casefold, (s.heading, *s.titles))]
+            or [s for number, s in enumerate(filled, 1) if text == str(number)]
+            or [s for s in filled if any(text in t.casefold() for t in (s.heading, *s.titles))]
+        )
+        if not matches:
+            known = (f"{n} ({s.heading or 'no heading'})" for n, s in enumerate(filled[:20], 1))
+            raise InputError(
+                f"{filled[0].sheet.source}: no section matches '{text}'.",
+                f"Give a number or a part of a heading: {', '.join(known)}.",
+            )
+        chosen.update(matches)
+    return [section for section in filled if section in chosen]
+
+
+def _has_results(section: Section) -> bool:
+    """Whether it is more than a list of facts, such as the GPU's name and Triton's version."""
+    return any(sum(map(is_value, row.cells)) > 1 for row in section.sheet.rows)
