@@ -49,12 +49,16 @@ def read_bytes(path: Path, what: str, limit_bytes: int) -> bytes:
     return data
 
 
+def is_lfs_pointer(data: bytes) -> bool:
+    return _LFS_POINTER.match(data) is not None
+
+
 def refuse_lfs_pointer(path: Path | str, data: bytes) -> None:
     """Refuses the small text file that git leaves in place of a file that LFS has not fetched.
 
     `data` is the file's contents, or at least its first 1,024 bytes.
     """
-    if _LFS_POINTER.match(data):
+    if is_lfs_pointer(data):
         raise InputError(
             f"{path}: this is a Git LFS pointer, not the file itself.",
             "Run `git lfs pull` in its repository to download the file.",

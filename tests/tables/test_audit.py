@@ -155,8 +155,7 @@ def test_each_problem_is_named_by_family_and_key(family, body, kind, entry):
     [
         (ROUTING, None, "optional_family", True),
         ("conv_1x1", conv_body() | {"any": config(SPLIT_K=2)}, "parameters", True),
-        ("conv_1x1", conv_body() | {"any": config("512")}, "parameters", True),
-        ("conv_1x1", conv_body() | {"any": config(512.0)}, "parameters", True),
+        ("conv_1x1", conv_body() | {"any": config(None)}, "parameters", True),
         ("conv_1x1", TEXT.replace(b"\n", b"\r\n"), "line_ends", False),
         ("conv_1x1", b"\xef\xbb\xbf" + TEXT, "line_ends", False),
         ("conv_1x1", TEXT.decode().replace("\n", "\r\n").encode("utf-16"), "line_ends", False),

@@ -203,7 +203,7 @@ def test_one_family_in_two_files_is_ambiguous(tmp_path):
         (b'{"Any": {}}', "no entries"),
         (b'{"any": {},\n"M_LEQ_4": 3}', "line 2: M_LEQ_4 must map parameters"),
         (b'{"any": {},\n"shapes": []}', "line 2: shapes must map shapes"),
-        (b'{"shapes": {"a": {},\n\n"b": null}}', r"line 3: shapes\[b\] must map"),
+        (b'{"shapes": {"a": {},\n\n"b": 3}}', r"line 3: shapes\[b\] must map"),
         (b'{"any": {"a": "\xff"}}', "not UTF-8"),
         (b'{"any": {"a": ' + b"9" * 5000 + b"}}", "too many digits"),
         (b'{"a":' * 100_000, "nested more than 32 deep"),

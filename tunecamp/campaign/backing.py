@@ -16,8 +16,8 @@ from tunecamp.store.row import DONOR_INVALID, SWEEP_STAGES
 from tunecamp.store.state import PlannedEntry, config_id
 from tunecamp.tables import EntryId, Table, TableSet
 from tunecamp.tables.audit import Finding
-from tunecamp.tables.document import same_value
 from tunecamp.tables.manifest import DROPPED, Decision, declared
+from tunecamp.tables.values import same_value
 
 _WITHOUT_GAIN = {
     "voted": "rests on a vote of pins, and was not timed itself",

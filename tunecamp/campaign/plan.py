@@ -15,6 +15,7 @@ from tunecamp.store.state import Case, PlannedEntry
 from tunecamp.tables import EntryId, Table
 from tunecamp.tables.entry import NEAREST
 from tunecamp.tables.formats import AITER_GEMM, NEAREST_M
+from tunecamp.tables.values import NULL_MEANING
 
 _LEAST_SHAPES = 3
 """To choose a bucket's candidate on, and as many again held out."""
@@ -76,7 +77,9 @@ class Planner:
         for entry, config in self._table.entries.items():
             shape = self._pins[entry]
             plan = self._blank(entry, config, pinned=shape is not None)
-            if not self._family.readers:
+            if self._table.is_null(entry):
+                plan.unmeasured = NULL_MEANING
+            elif not self._family.readers:
                 plan.unmeasured = "the family and the campaign share no dtype and layout for it"
             elif shape is not None:
                 self._plan_pin(plan, shape, self._reaching[entry])
@@ -97,7 +100,14 @@ class Planner:
         for case in self._wanted:
             entry = EntryId(NEAREST, str(case.m)) if nearest else EntryId("shapes", case.key)
             today = self._resolve(case)
-            if entry not in self._table.entries and today and (nearest or today.key is None):
+            if entry in self._table.entries or not today or not (nearest or today.key is None):
+                continue
+            if null := self._null_displaced(entry, today):
+                self.notes.append(
+                    f"{self._table.family}: {entry} is not added, because it would take shapes "
+                    f"from {null}, which is null and leaves them to another backend."
+                )
+            else:
                 groups[entry].append(case)
         planned, taken = [], defaultdict[EntryId, set[Problem]](set)
         for entry, cases in groups.items():
@@ -110,6 +120,15 @@ class Planner:
         for entry, gone in taken.items():
             self._reaching[entry] = [c for c in self._reaching[entry] if c.problem not in gone]
         return planned
+
+    def _null_displaced(self, pin: EntryId, today: EntryId) -> EntryId | None:
+        """A nearest-M key serves the M around it too, so it takes some from both neighbours."""
+        affected = [today]
+        if pin.section == NEAREST:
+            m, keys = int(pin.key or 0), {int(e.key or 0): e for e in self._table.entries}
+            below, above = [k for k in keys if k < m], [k for k in keys if k > m]
+            affected += [keys[k] for k in (*sorted(below)[-1:], *sorted(above)[:1])]
+        return next(filter(self._table.is_null, affected), None)
 
     def _resolve(self, case: Case) -> EntryId | None:
         return self._table.lookup(case.key, case.m, case.variants)

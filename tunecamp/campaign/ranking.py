@@ -87,7 +87,9 @@ def _jobs(
         shapes = dict.fromkeys([*filter(None, pins), *shapes_for(own, siblings, listed)])
         shapes = shapes or dict.fromkeys(shape.replace(**own.sizes) for shape in family.shapes)
         for case in family.cases(shapes)[0]:
-            if family.too_large(case):
+            # A null entry leaves the case to another backend, so the donors cannot meet on it.
+            nulls = (t.is_null(t.lookup(case.key, case.m, case.variants)) for t in tables)
+            if family.too_large(case) or any(nulls):
                 continue
             rival = _config(first, name, case)
             for label, donor in donors.items():

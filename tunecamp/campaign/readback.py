@@ -60,7 +60,7 @@ def _questions(folder: Path) -> Iterator[_Question]:
         if family.startswith("conv_"):
             (table,) = read_tables(folder / described["path"]).tables.values()
             for entry, decision in declared(manifest, family).items():
-                if decision.config is not None:
+                if decision.config is not None and not table.is_null(entry):
                     yield from _about_entry(family, table, entry, decision.config)
 
 

@@ -84,6 +84,8 @@ class _Router:
         usual = next(iter(routes))
         if self.pinned_route not in routes or usual == self.pinned_route:
             return
+        if any(self._reaches_null(stage) for stages in routes.values() for stage in stages):
+            return
         pinned = _routes_key(self._shipped, case.key)
         today, other = (self.pinned_route, usual) if pinned else (usual, self.pinned_route)
         configs = {name: self._config(name, stages) for name, stages in routes.items()}
@@ -119,6 +121,11 @@ class _Router:
             if entry and values:
                 config |= {family: entry.section} | {f"{family}.{k}": v for k, v in values.items()}
         return config
+
+    def _reaches_null(self, stage: Message) -> bool:
+        """Another backend serves such a stage, so its key cannot be timed or moved."""
+        table = self._tables.get(stage["family"])
+        return table is not None and table.is_null(self._look_up(stage["family"], stage)[0])
 
     def _look_up(self, family: str, stage: Message) -> tuple[EntryId | None, Config | None]:
         table = self._tables.get(family)

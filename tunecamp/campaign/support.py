@@ -117,7 +117,8 @@ def _vouching(results: Results, tables: TableSet, donor: TableSet) -> dict[str, 
             ).to_json()
             for entry, claim in declared(recomputed, family).items()
         ]
-        described[family] = {**recomputed["tables"][family], "entries": entries}
+        space = results.state.spaces.get(tables.tables[family].kernel, [])
+        described[family] = {**recomputed["tables"][family], "entries": entries, "space": space}
     return {"tables": described}
 
 

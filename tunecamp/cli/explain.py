@@ -62,7 +62,11 @@ def _show_lookups(lookups: Sequence[Mapping[str, Any]]) -> None:
         line(f"{reader}, M={found['m']}: {found['entry']}", "bold")
         line(f"  before  {config_text(found['before'])}")
         line(f"  after   {config_text(found['after'])}")
-        line(f"  {found['status']}: {found['reason']}")
+        line(f"  {_status(found)}")
+
+
+def _status(found: Mapping[str, Any]) -> str:
+    return f"{found['status']}: {'. '.join(filter(None, (found['reason'], found.get('detail'))))}"
 
 
 def _show_overview(entries: Sequence[Mapping[str, Any]]) -> None:
@@ -84,11 +88,11 @@ def _show_entry(found: Mapping[str, Any]) -> None:
     from tunecamp.report.figures import RESOURCES, Figure, config_text, number, resources, span
 
     line(f"{found['family']} {found['entry']}", "bold")
-    line(f"{found['status']}: {'. '.join(filter(None, (found['reason'], found.get('detail'))))}")
+    line(_status(found))
     for each in found.get("routes", ()):
         gain = f"{number(each['gain'])} ({span(each['interval'])})"
         line(f"{each['dtype']}: {each['route']} against {each['today']} gains {gain}")
-    if "donor" not in found:
+    if found.get("donor") is None:
         return
     line(f"donor      {config_text(found['donor'])}")
     line(f"candidate  {config_text(found.get('candidate'))}")

@@ -95,13 +95,15 @@ class Side:
         return [(entrant.family, entrant.case)]
 
     def config(self, family: str, case: Case) -> tuple[str, Config]:
-        """The section of the table that serves the case, and its config."""
+        """The section of the table that serves the case, and its config. Raises Refused."""
         if (tuned := self.tuned.get((family, case.id))) is not None:
             return "shapes", tuned
         tables = self._tables_of(family)
         for table in tables:
             serves = shapes_for(table, tables, [case.problem.shape])
             if serves and (entry := table.lookup(case.key, case.m, case.variants)):
+                if table.is_null(entry):
+                    raise Refused(f"its entry {entry} is null, so another backend serves it")
                 return entry.section, table.entries[entry]
         if self.arm.tables is not None:
             raise Refused(f"its tables have no entry of {family} for it")

@@ -17,6 +17,7 @@ from tunecamp.shapes import ConvShape, Shape
 from tunecamp.store.row import SWEEP_STAGES, Row
 from tunecamp.store.state import Case, PlannedEntry
 from tunecamp.tables import EntryId, Table
+from tunecamp.tables.values import NULL_MEANING
 
 
 def explain_entries(
@@ -38,6 +39,8 @@ def explain_entries(
     for name in dict.fromkeys((each.table, each.entry) for each in planned):
         found = _explained(verdicts[name], sweep) if name in verdicts else {}
         table, (section, key) = name
+        if found and results.before.tables[table].is_null(name[1]):
+            found |= {"donor": None, "config": None}
         named = {"family": table, "section": section, "key": key, "entry": str(name[1])}
         explained.append({**named, **standings[name], **found, **routes.get(name, {})})
     return explained
@@ -69,6 +72,7 @@ def explain_shape(
             continue
         for case in _described(given, cases, m, loosely=family is not None):
             (was, old_config), (now, new_config) = _served(old, case), _served(new, case)
+            null = any(t and t.is_null(e) for t, e in ((old, was), (new, now)))
             if entry_id := now or was:
                 lookups.append(
                     {
@@ -82,6 +86,7 @@ def explain_shape(
                         ),
                         "before": old_config,
                         "after": new_config,
+                        **({"detail": NULL_MEANING} if null else {}),
                     }
                 )
     if not lookups:
@@ -100,7 +105,7 @@ def _served(table: Table | None, case: Case) -> tuple[EntryId | None, dict[str, 
     entry = table.lookup(case.key, case.m, case.variants) if table else None
     if table is None or entry is None or (table.routes and entry.key is None):
         return None, None
-    return entry, dict(table.entries[entry])
+    return entry, None if table.is_null(entry) else dict(table.entries[entry])
 
 
 def _standings(results: Results) -> dict[tuple[str, EntryId], dict[str, str]]:

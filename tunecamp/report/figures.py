@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +39,16 @@ def span(ends: Sequence[float | None] | None, digits: int = 3) -> str:
 
 
 def config_text(config: Mapping[str, object] | None) -> str:
-    return " ".join(f"{name}={value}" for name, value in config.items()) if config else "–"
+    if not config:
+        return "–"
+    return " ".join(f"{name}={_value_text(value)}" for name, value in config.items())
+
+
+def _value_text(value: object) -> str:
+    """A list or an object is written without spaces, since spaces separate the parameters."""
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return str(value)
 
 
 def tally(counts: Mapping[str, int]) -> str:

@@ -11,11 +11,12 @@ from pathlib import Path
 from tunecamp import codec
 from tunecamp.errors import InputError
 from tunecamp.files import decode, read_bytes, write_atomically
+from tunecamp.store.frozen import read_frozen
 from tunecamp.store.lock import LOCK, lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import SWEEP_STAGES, Row, Stage
 from tunecamp.store.state import Source, State, as_json, short_hash
-from tunecamp.tables import TableSet, read_tables
+from tunecamp.tables import TableSet
 
 _STATE = "campaign.json"
 _MAX_STATE_BYTES = 2**29
@@ -138,10 +139,7 @@ class Records:
         return codec.load(State, data, str(path))
 
     def _frozen(self, role: str, source: Source) -> TableSet:
-        tables = read_tables(self.folder / role)
-        if tables_source(tables).sha256 != source.sha256:
-            raise InputError(
-                f"{self.folder / role}: the frozen {role} has been edited since the sweep began.",
-                "Restore it, or start again in another folder with --records.",
-            )
-        return tables
+        def unchanged(tables: TableSet) -> bool:
+            return tables_source(tables).sha256 == source.sha256
+
+        return read_frozen(self.folder, role, self.state, unchanged)

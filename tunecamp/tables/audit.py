@@ -8,7 +8,6 @@ from typing import Any
 
 from tunecamp.tables.comparison import Comparison
 from tunecamp.tables.coverage import coverage_notes
-from tunecamp.tables.document import same_value
 from tunecamp.tables.entry import EntryId
 from tunecamp.tables.findings import Audit, Counts, Finding
 from tunecamp.tables.formats import ROUTE_FLAG
@@ -22,7 +21,9 @@ from tunecamp.tables.manifest import (
     supports,
 )
 from tunecamp.tables.naming import UNKNOWN_ARCH
+from tunecamp.tables.parameters import type_problems
 from tunecamp.tables.table import Table, TableSet
+from tunecamp.tables.values import same_value
 
 __all__ = ["Audit", "Counts", "Finding", "audit", "read_manifest"]
 
@@ -39,6 +40,7 @@ def audit(
     """Counts tuned and inherited entries, and lists every other way in which the two differ.
 
     `vouched` is a manifest that only excuses changes of structure, where no other is given.
+    It comes from the records, so it alone can also excuse a parameter of another type.
     """
     result = Audit()
     if manifest is not None:
@@ -53,6 +55,7 @@ def audit(
         claims = declared(excuses, family) if excuses else {}
         if original:
             Comparison(result, table, original, claims, _declares_routes(excuses, original)).run()
+            result.problems += type_problems(table, original, vouched)
         else:
             _report_extra(result, table, claims)
         if manifest and family in manifest["tables"]:
@@ -108,7 +111,7 @@ def _duplicates(table: Table, donor: Table | None) -> Iterator[Finding]:
 def _routing(table: Table) -> Iterator[Finding]:
     if not table.routes:
         return
-    keys = [entry.key or "" for entry in table.entries if entry.section == "shapes"]
+    keys = [e.key or "" for e in table.entries if e.section == "shapes" and not table.is_null(e)]
     moved = f"{len(keys)} keys" if len(keys) != 1 else "1 key"
     if not table.exact_only:
         moved = f"every eligible shape ({ROUTE_FLAG} is not set), and pins {moved}"

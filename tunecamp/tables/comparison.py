@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tunecamp.tables.coverage import allows_triton_version
-from tunecamp.tables.document import Document, same_value, unix_lines
+from tunecamp.tables.document import Document, unix_lines
 from tunecamp.tables.entry import EntryId
 from tunecamp.tables.findings import Audit, Counts, Finding
 from tunecamp.tables.formats import NEAREST_M, ROUTE_FLAG, TRITON_VERSION
 from tunecamp.tables.manifest import ADDED, DROPPED, Decision, supports
 from tunecamp.tables.table import Table
+from tunecamp.tables.values import same_value
 
 _LINE_END_NAMES = {"\n": "LF", "\r\n": "CRLF", "\r": "CR"}
 
@@ -32,6 +33,7 @@ class Comparison:
         self._metadata()
         same_structure = findings == (len(self.result.problems), len(self.result.notes))
         self._encoding()
+        self._null_ranges()
         reformatted = self._values()
         if self._same_order() and same_structure and not reformatted:
             self._spacing()
@@ -116,15 +118,36 @@ class Comparison:
                 self._problem(
                     "reformatted", f"{entry} has the donor's value in other bytes.", entry
                 )
+            elif self.table.is_null(entry):
+                self._null(entry, "is null, and a config in the donor", [entry])
+            elif self.donor.is_null(entry):
+                self._null(entry, "is a config, and null in the donor", [entry])
             else:
                 self._parameters(entry)
         tuned = len(self.table.entries) - inherited
         self.result.families[self.table.family] = Counts(tuned, inherited)
         return reformatted
 
+    def _null_ranges(self) -> None:
+        """A key that comes or goes beside a null entry moves shapes between the backends."""
+        one_sided = self.table.entries.keys() ^ self.donor.entries.keys()
+        for entry in self.table.entries:
+            if self.table.is_null(entry) and self.donor.is_null(entry):
+                if self.table.reach(entry) != self.donor.reach(entry):
+                    self._null(entry, "is null for other M than in the donor", one_sided)
+            elif self.table.is_null(entry) and entry in one_sided:
+                self._null(entry, "is null, and not in the donor", [entry])
+
+    def _null(self, entry: EntryId, change: str, causes: Iterable[EntryId]) -> None:
+        """No campaign makes such a change, so it is accepted only from the base."""
+        message = f"{entry} {change}, so shapes move to or from another backend."
+        if any(cause in self.claims and "base" in self.claims[cause].evidence for cause in causes):
+            self._note("null_entry", f"{message} The base already ships that.", entry)
+        else:
+            self._problem("null_entry", message, entry)
+
     def _parameters(self, entry: EntryId) -> None:
         ours, theirs = self.table.entries[entry], self.donor.entries[entry]
-        # Loaders pass "64" and 64.0 on as they are, and the kernel then fails to compile.
         retyped = {n for n in ours if type(theirs.get(n)) is int and type(ours[n]) is not int}
         differences = {
             "adds": ours.keys() - theirs.keys(),

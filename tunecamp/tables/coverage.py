@@ -43,7 +43,7 @@ def _gaps(table: Table) -> Iterator[Finding]:
         if entry is None and not table.exact_only:
             message = f"Nothing serves {span}, because there is no 'any'."
             yield Finding("m_gap", table.family, message)
-        elif entry and entry.key:
+        elif entry and entry.key and not table.is_null(entry):
             m, top = int(entry.key), high or max(low, _USUAL_MAX_M)
             if m > _GAP_RATIO * low or top > _GAP_RATIO * m:
                 message = f"The config for M={m} serves all {span}; keys may have been lost."

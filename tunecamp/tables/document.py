@@ -80,9 +80,22 @@ def unix_lines(text: str) -> str:
     return _LINE_END.sub("\n", text)
 
 
-def same_value(a: object, b: object) -> bool:
-    """Equality as a kernel sees it: 1, 1.0 and true all differ, and key order does not matter."""
-    return json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
+def members_of(text: str) -> Node:
+    """The members of the valid JSON object in `text`."""
+    return _read_node(text, 0)[0]
+
+
+def items_of(text: str) -> tuple[list[tuple[str, str]], str]:
+    """Each item of the valid JSON list in `text` as the space before it and its text, and the
+    space before the closing bracket."""
+    items = []
+    at = 1
+    while text[start := _skip(text, at)] != "]":
+        end = _scan(text, start)[1]
+        items.append((text[at:start], text[start:end]))
+        after = _skip(text, end)
+        at = after + 1 if text[after] == "," else end
+    return items, text[at:start]
 
 
 def load_object(text: str, source: str) -> dict[str, Any]:

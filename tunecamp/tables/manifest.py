@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from tunecamp.errors import InputError
 from tunecamp.files import decode, read_bytes
-from tunecamp.tables.document import load_object, same_value
+from tunecamp.tables.document import load_object
 from tunecamp.tables.entry import EntryId
+from tunecamp.tables.values import NULL, same_value
 
 if TYPE_CHECKING:
     from tunecamp.family import Config
@@ -48,7 +49,7 @@ class Decision:
             "key": self.entry.key,
             "status": self.status,
             "reason": self.reason,
-            "config": None if self.config is None else dict(self.config),
+            "config": None if self.config is None or self.config is NULL else dict(self.config),
             "evidence": dict(self.evidence),
         }
 
@@ -96,12 +97,18 @@ def declared(manifest: Mapping[str, Any], family: str) -> dict[EntryId, Decision
             EntryId(item["section"], item.get("key")),
             item["status"],
             item.get("reason") or "",
-            item.get("config"),
+            _declared_config(item),
             item.get("evidence") or {},
         )
         for item in manifest["tables"].get(family, {}).get("entries", ())
     )
     return {decision.entry: decision for decision in decisions}
+
+
+def _declared_config(item: Mapping[str, Any]) -> Config | None:
+    """A config of null is that of a null entry, unless the entry was dropped."""
+    is_null = item.get("config", {}) is None and item["status"] != DROPPED
+    return NULL if is_null else item.get("config")
 
 
 def check_manifest(manifest: Mapping[str, Any], source: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tunecamp.errors import InputError, suggestion
-from tunecamp.files import read_bytes, user_path
+from tunecamp.files import is_lfs_pointer, read_bytes, user_path
 from tunecamp.tables import git
 from tunecamp.tables.formats import AITER_GEMM, NEAREST_M
 from tunecamp.tables.naming import FLAT_FOLDERS, TableName, loose_name, parse_name
@@ -92,6 +92,12 @@ def _from_git(spec: str, base: Path | None) -> TableSet:
                 "Check that this is the right file.",
             )
     contents = git.contents(repo, [blobs[file] for file in names])
+    for source, data in zip(sources, contents, strict=True):
+        if is_lfs_pointer(data):
+            raise InputError(
+                f"{source}: this is a Git LFS pointer, not the file itself.",
+                "Check that revision out, run `git lfs pull`, and name the tables' folder.",
+            )
     files = list(zip(names.values(), contents, sources, strict=True))
     return TableSet(arch, _parse(spec, files), commit)
 

@@ -6,11 +6,12 @@ Members that stay keep their text. New ones copy the spacing of their neighbours
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tunecamp.tables.document import Document, Member, Node, same_value
+from tunecamp.tables.document import Document, Member, Node, items_of, members_of
 from tunecamp.tables.entry import is_number
+from tunecamp.tables.values import same_value
 
 EMPTY = Node((), "")
 
@@ -22,6 +23,7 @@ class Splicer:
         first = document.root.members[0] if document.root.members else None
         self.top_lead = first.lead if first else "\n    "
         self._colon = first.colon if first else ": "
+        self._space = " " if self._colon.endswith(" ") else ""
         self._indent = _line_start(self.top_lead).lstrip("\r\n")
 
     def edit(self, node: Node, texts: Mapping[str, str | None], lead: str) -> str:
@@ -53,12 +55,7 @@ class Splicer:
     def config(self, model: Member | None, config: Mapping[str, object], lead: str) -> str:
         """`config` written like `model`, in its order, for a member that follows `lead`."""
         node = model.node if model and model.node else EMPTY
-        old = node.by_key()
-        texts: dict[str, str | None] = {name: None for name in old if name not in config}
-        for name, value in config.items():
-            if name not in old or not same_value(old[name].value, value):
-                texts[name] = json.dumps(value, allow_nan=False)
-        text = self.edit(node, texts, model.lead if model else lead)
+        text = self._object(node, config, model.lead if model else lead)
         if model and _line_start(model.lead) and _line_start(lead):
             return text.replace(_line_start(model.lead), _line_start(lead))
         return text
@@ -68,7 +65,40 @@ class Splicer:
         if len(node.members) > 1:
             return _line_start(node.members[-1].lead) or node.members[-1].lead
         only = node.members[0].lead if node.members else self._nested_lead(lead)
-        return only or (" " if self._colon.endswith(" ") else "")
+        return only or self._space
+
+    def _object(self, node: Node, values: Mapping[str, object], lead: str) -> str:
+        old = node.by_key()
+        texts: dict[str, str | None] = {name: None for name in old if name not in values}
+        for name, value in values.items():
+            own = [old[name].text] if name in old else []
+            texts[name] = self._value(value, own, [member.text for member in node.members])
+        return self.edit(node, texts, lead)
+
+    def _value(self, value: object, own: Sequence[str], neighbours: Sequence[str]) -> str:
+        """`own` holds the text that `value` replaces, if any. A list or an object is laid out
+        like that text, or else like a neighbour of its type, or else on one line."""
+        if own and same_value(json.loads(own[0]), value):
+            return own[0]
+        bracket = "{" if isinstance(value, Mapping) else "["
+        models = [text for text in (*own, *neighbours) if text[0] == bracket and text[1:-1].strip()]
+        if value and models and isinstance(value, Mapping):
+            return self._object(members_of(models[0]), value, "")
+        if value and models and isinstance(value, list | tuple):
+            return self._list(value, models[0])
+        separators = ("," + self._space, ":" + self._space)
+        return json.dumps(value, allow_nan=False, separators=separators)
+
+    def _list(self, values: Sequence[object], model: str) -> str:
+        items, closing = items_of(model)
+        leads, texts = zip(*items, strict=True)
+        later = leads[-1] if len(leads) > 1 else leads[0] or self._space
+        pieces = (
+            (leads[at] if at < len(leads) else later)
+            + self._value(value, texts[at : at + 1], texts)
+            for at, value in enumerate(values)
+        )
+        return "[" + ",".join(pieces) + closing + "]"
 
     def _nested_lead(self, lead: str) -> str:
         return _line_start(lead) + self._indent if _line_start(lead) else ""

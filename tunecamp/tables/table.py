@@ -15,6 +15,7 @@ from tunecamp.tables.document import Document, Member, Node
 from tunecamp.tables.entry import NEAREST, EntryId, holds_pins
 from tunecamp.tables.naming import TableName
 from tunecamp.tables.splice import EMPTY, Splicer
+from tunecamp.tables.values import NULL
 
 if TYPE_CHECKING:
     from tunecamp.family import Config, Value
@@ -32,7 +33,7 @@ class Table:
         kernel: `family` without the sizes and options that the file name fixes.
         path: where the file lies below its library's folder of tables.
         sizes: the sizes that the file name fixes.
-        entries: every config, in file order.
+        entries: every config, in file order. A null entry has no parameters; see `is_null`.
         metadata: the top-level values that hold no entries.
         duplicates: where a key is written twice. As in `json.load`, the later value counts.
         exact_only: whether `route_exact_only` is set. As for AITER, any truthy value sets it.
@@ -51,7 +52,10 @@ class Table:
         self.sections: dict[str, Member] = {}
         self.metadata: dict[str, object] = {}
         self._sort_members()
-        self.entries: Mapping[EntryId, Config] = {e: m.value for e, m in self.members.items()}
+        self.entries: Mapping[EntryId, Config] = {
+            entry: NULL if member.value is None else member.value
+            for entry, member in self.members.items()
+        }
         self.duplicates = tuple(dict.fromkeys(map(self.locate, _repeats(self.document.root))))
         self.exact_only = bool(self.metadata.get(formats.ROUTE_FLAG))
         self.routes = self.family in formats.ROUTING_FAMILIES or self.exact_only
@@ -87,6 +91,11 @@ class Table:
                 if pins and key in pins:
                     return pins[key]
         return self._pins.get(key) or self._served[bisect_left(self._highs, m)]
+
+    def is_null(self, entry: EntryId | None) -> bool:
+        """Whether the entry is `null`, which leaves its shapes to another backend. A look-up
+        ends at such an entry as at any other."""
+        return entry is not None and self.entries.get(entry) is NULL
 
     def pinned(self, entry: EntryId) -> Shape | None:
         """The shape that a pin or a nearest-M entry is for. Buckets and `any` have none."""
@@ -159,15 +168,18 @@ class Table:
     def _sort_members(self) -> None:
         for key, member in self.document.root.by_key().items():
             if entry := formats.entry_at(self.format, key):
-                self._object(member, f"{entry} must map parameters to values")
-                self.members[entry] = member
+                self._add_entry(entry, member)
             elif self.format == formats.AITER_CONV and holds_pins(key):
                 self.sections[key] = member
                 for pin in self._object(member, f"{key} must map shapes to configs").members:
-                    self._object(pin, f"{key}[{pin.key}] must map parameters to values")
-                    self.members[EntryId(key, pin.key)] = pin
+                    self._add_entry(EntryId(key, pin.key), pin)
             else:
                 self.metadata[key] = member.value
+
+    def _add_entry(self, entry: EntryId, member: Member) -> None:
+        if member.value is not None:
+            self._object(member, f"{entry} must map parameters to values")
+        self.members[entry] = member
 
     def _object(self, member: Member, rule: str) -> Node:
         if member.node is None:
@@ -193,11 +205,15 @@ class Table:
     ) -> str | None:
         if config is None:
             return None
-        if member := self.members.get(entry):
+        if config is NULL:
+            return "null"
+        member = self.members.get(entry)
+        if member and member.node:
             return splicer.config(member, config, member.lead)
-        # A new entry imitates the last of its section, or else the last of the table.
-        neighbours = [m for e, m in self.members.items() if e.section == entry.section]
-        models = neighbours or list(self.members.values())
+        # A new config imitates the last of its section, or else the last of the table.
+        configs = {e: m for e, m in self.members.items() if m.node}
+        neighbours = [m for e, m in configs.items() if e.section == entry.section]
+        models = neighbours or list(configs.values())
         return splicer.config(models[-1] if models else None, config, lead)
 
     def _section_text(
