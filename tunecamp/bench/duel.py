@@ -14,8 +14,9 @@ from typing import Any
 from tunecamp.bench.interface import Job, Outcome, Reading, Sensed, Timed
 from tunecamp.bench.shared import Failed, SharedRig
 from tunecamp.family import Config
+from tunecamp.store.digest import short_hash
 from tunecamp.store.row import Stage
-from tunecamp.store.state import Case, Identity, Instrument, short_hash
+from tunecamp.store.state import Case, Identity, Instrument
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Duel:
     def _interleaved(self, job: Job) -> Outcome:
         parts = self._parts(job)
         order = list(parts)
-        random.Random(short_hash(job.key)).shuffle(order)
+        random.Random(short_hash(tuple(job.key))).shuffle(order)
         compiled = sum(self._rigs[slot].hold(slot, parts[slot]) for slot in order)
         samples_us: dict[str, list[float]] = {slot: [] for slot in order}
         for _ in range(job.rounds):

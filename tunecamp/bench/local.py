@@ -21,7 +21,8 @@ from tunecamp.bench.worker import Worker, WorkerError, WorkerLost
 from tunecamp.errors import InputError, MachineError, TunecampError
 from tunecamp.progress import Progress
 from tunecamp.settings import Timing
-from tunecamp.store.state import Identity, Instrument, short_hash
+from tunecamp.store.digest import short_hash
+from tunecamp.store.state import Identity, Instrument
 from tunecamp.worker.messages import TORCH, Message, Mode, Status, problem_to_json
 
 _MODES: tuple[Mode, ...] = ("graph", "spin", "eager")
@@ -356,7 +357,7 @@ def job_request(job: Job, expected_us: Message) -> Message:
         "brief": job.stage == "coarse",
         "fresh": job.fresh,
         "seed": job.repeat + 1 if job.fresh else 0,
-        "placement": short_hash(job.key),
+        "placement": short_hash(tuple(job.key)),
         "expected_us": expected_us,
     }
 

@@ -14,7 +14,7 @@ import filelock
 from tunecamp.errors import InputError
 from tunecamp.files import writing
 from tunecamp.progress import Progress
-from tunecamp.store.state import short_hash
+from tunecamp.store.digest import short_hash
 
 # These tie a process to the coordinator's packages.
 _OWN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "PYTHONUSERBASE")

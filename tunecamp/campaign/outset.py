@@ -12,8 +12,9 @@ from tunecamp.campaign.plan import Planner, shapes_for
 from tunecamp.campaign.workbench import Workbench
 from tunecamp.errors import InputError
 from tunecamp.family import for_backend
+from tunecamp.store.digest import short_hash, spelled, spelled_shape
 from tunecamp.store.records import Records, tables_source
-from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState, State, short_hash
+from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState, State
 from tunecamp.tables import Table, TableSet
 from tunecamp.tables.coverage import coverage_notes
 from tunecamp.tables.formats import NEAREST_M
@@ -128,8 +129,9 @@ def request_hash(campaign: Campaign) -> str:
     """Covers whatever in a campaign file would change the sweep's picks."""
     contents = campaign.contents
     scope = (contents.families, contents.dtypes, contents.layouts, contents.pin_shapes)
-    search = (contents.space, contents.search, contents.rule.fallback == "measured")
-    return short_hash(scope, campaign.shapes(), search)
+    measures_buckets = contents.rule.fallback == "measured"
+    search = (contents.space, spelled("Search", contents.search), measures_buckets)
+    return short_hash(scope, list(map(spelled_shape, campaign.shapes())), search)
 
 
 def _set_aside_twins(entries: list[PlannedEntry]) -> None:

@@ -20,8 +20,9 @@ from tunecamp.judge.decide import decide
 from tunecamp.judge.routing import RoutedKey, decide_routes
 from tunecamp.judge.verdict import Verdict
 from tunecamp.settings import Rule
+from tunecamp.store.digest import short_hash, spelled
 from tunecamp.store.records import Records
-from tunecamp.store.state import PlannedEntry, config_id, short_hash
+from tunecamp.store.state import PlannedEntry, config_id
 from tunecamp.tables import EntryId, TableSet
 from tunecamp.tables.audit import read_manifest
 from tunecamp.tables.emit import emit
@@ -113,7 +114,12 @@ class Results:
 
     @property
     def configs_digest(self) -> str:
-        return short_hash([(key, config_id(config)) for key, config in self.changes.items()])
+        return short_hash(
+            [
+                ((table, spelled("EntryId", entry)), config_id(config))
+                for (table, entry), config in self.changes.items()
+            ]
+        )
 
     def left_out(self, entry: PlannedEntry) -> bool:
         """Whether it belongs to a routing table, and will not be emitted."""
@@ -292,8 +298,8 @@ class Results:
         return short_hash(
             state.arch,
             state.request,
-            state.rule,
-            state.picks,
+            spelled("Rule", state.rule),
+            state.picks and {entry: spelled("Pick", pick) for entry, pick in state.picks.items()},
             len(state.routes),
             setups,
             [r.number for r in self.rows],

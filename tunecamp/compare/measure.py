@@ -27,8 +27,9 @@ from tunecamp.compare.venue import Venue
 from tunecamp.errors import CheckError, InputError
 from tunecamp.progress import Progress
 from tunecamp.shapes.listed import DTYPES
+from tunecamp.store.digest import short_hash
 from tunecamp.store.row import Key, Row
-from tunecamp.store.state import StackState, short_hash
+from tunecamp.store.state import StackState
 
 
 def measure(

@@ -11,11 +11,12 @@ from pathlib import Path
 from tunecamp import codec
 from tunecamp.errors import InputError
 from tunecamp.files import decode, read_bytes, write_atomically
+from tunecamp.store.digest import short_hash
 from tunecamp.store.frozen import read_frozen
 from tunecamp.store.lock import LOCK, lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import SWEEP_STAGES, Row, Stage
-from tunecamp.store.state import Source, State, as_json, short_hash
+from tunecamp.store.state import Source, State, as_json
 from tunecamp.tables import TableSet
 
 _STATE = "campaign.json"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,15 +11,12 @@ from tunecamp.codec import require
 from tunecamp.family import Config, Value
 from tunecamp.settings import Rule, Search, Timing
 from tunecamp.shapes import Problem, Shape
+from tunecamp.store.digest import short_hash
 from tunecamp.tables import EntryId
 from tunecamp.worker.messages import Cache, Mode
 
 FORMAT = 1
 TUNING_STACK = "main"
-
-
-def short_hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def config_id(config: Config) -> str:
