@@ -4,8 +4,7 @@
 
 Both sides get the same tensors in the same layout, and pay for all their packing on every call.
 Each is captured in a graph with both events inside it, because eager calls of a few microseconds
-would measure Python. The graphs are replayed in alternating order, so that the card's power cap
-slows both alike.
+would measure Python. The calls are timed apart, as `apart.py` describes.
 """
 
 from __future__ import annotations
@@ -22,12 +21,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import triton
+from apart import Graph, paired_us
 
 from tunecamp.errors import InputError
 from tunecamp.family import Tolerance, torch_dtype
@@ -44,21 +45,19 @@ from tunecamp_kernels.tiling import TRITON_RELEASE
 
 SHAPE_LISTS = Path(__file__).parents[1] / "campaigns" / "shapes"
 LAYOUTS = ("nhwc", "nchw")
-ROUNDS = 6
 SPAN_US = 1000
 TEMPLATE_SHAPES = tuple(
     ConvShape(1, C, side, side, K, 3, 3, ph=1, pw=1)
     for C, side, K in ((64, 56, 64), (256, 14, 256), (128, 256, 256))
 )
 TARGETS = {
-    ("reference-48", "nhwc"): (1.30, 0.90),
-    ("reference-48", "nchw"): (1.40, 0.90),
-    ("untabled", "nhwc"): (1.0, 0.0),
-    ("untabled", "nchw"): (1.0, 0.0),
+    ("reference-48", "nhwc"): (1.35, 0.95),
+    ("reference-48", "nchw"): (1.60, 0.95),
+    ("untabled", "nhwc"): (1.30, 0.90),
+    ("untabled", "nchw"): (1.60, 0.90),
 }
 """The least geometric mean, and the least single ratio, in fp16 with a warm cache."""
 
-Call = Callable[[], object]
 Convolution = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
@@ -133,35 +132,26 @@ def precompile(case: Case, tables: str | None, target: Target) -> None:
             CudaLauncher(launch.kernel.src, launch.kernel.metadata)
 
 
-class Graph:
-    """Calls that are replayed back to back. With `keep`, no two share an output."""
-
-    def __init__(self, calls: Sequence[Call], keep: bool = False) -> None:
-        cuda: Any = torch.cuda
-        self._events = [cuda.Event(enable_timing=True, external=True) for _ in range(2)]
-        self._graph, self._count = cuda.CUDAGraph(), len(calls)
-        outputs = []
-        self._graph.capture_begin()
-        self._events[0].record()
-        for call in calls:
-            outputs.append(call())
-            if not keep:
-                outputs.clear()
-        self._events[1].record()
-        self._graph.capture_end()
-
-    def time_us(self) -> float:
-        self._graph.replay()
-        torch.cuda.synchronize()
-        return float(self._events[0].elapsed_time(self._events[1])) * 1e3 / self._count
+def open_device() -> None:
+    # Otherwise torch.compile moves this process's cache away from the one that the workers fill.
+    os.environ["TRITON_CACHE_DIR"] = triton.knobs.cache.dir
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 
 
-def paired_us(graphs: Sequence[Graph]) -> list[float]:
-    samples: dict[Graph, list[float]] = {graph: [] for graph in graphs}
-    for round_ in range(-1, ROUNDS):
-        for graph in graphs if round_ % 2 else reversed(graphs):
-            samples[graph].append(graph.time_us())
-    return [statistics.median(times[1:]) for times in samples.values()]
+@contextmanager
+def compiling(cases: Sequence[Case], tables: str | None) -> Iterator[None]:
+    """Compiles the cases' kernels on all cores while the block runs, and waits for them."""
+    device = current_device()
+    warp_size = triton.runtime.driver.active.get_current_target().warp_size
+    target = Target(device.backend, device.arch, warp_size, device.shared_bytes, device.processors)
+    workers = min(16, os.cpu_count() or 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        compiles = [pool.submit(precompile, case, tables, target) for case in cases]
+        yield
+        for job in compiles:
+            job.result()
 
 
 class Bench:
@@ -242,11 +232,12 @@ def summarise(rows: Sequence[Row]) -> bool:
     groups: dict[tuple[str, str, str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.shapes, row.layout, row.dtype, row.cache), []).append(row)
-    print(f"\n{'':28} shapes  over cuDNN  worst  below 0.90  over roofline  largest error")
+    print(f"\n{'':28} shapes  over cuDNN  by time  worst  below 0.90  over roofline  largest error")
     passed = True
     for group, members in groups.items():
         ratios = [row.ratio for row in members]
         mean = statistics.geometric_mean(ratios)
+        total = sum(row.cudnn_us for row in members) / sum(row.ours_us for row in members)
         gap = statistics.geometric_mean(row.ours_us / row.roofline_us for row in members)
         error = max(members, key=lambda row: (math.isnan(row.rel_l2), row.rel_l2)).rel_l2
         verdict = "" if error < Tolerance().rel_l2 else "WRONG"
@@ -255,7 +246,7 @@ def summarise(rows: Sequence[Row]) -> bool:
             verdict = "met" if mean >= least_mean and min(ratios) >= least else "MISSED"
         passed &= verdict in ("", "met")
         print(
-            f"{' '.join(group):28} {len(members):6} {mean:11.3f} {min(ratios):6.2f} "
+            f"{' '.join(group):28} {len(members):6} {mean:11.3f} {total:8.2f} {min(ratios):6.2f} "
             f"{sum(ratio < 0.9 for ratio in ratios):11} {gap:14.2f} {error:14.1e}  {verdict}"
         )
     return passed
@@ -287,24 +278,14 @@ def main() -> int:
         parser.exit(3, "This benchmark needs a GPU, and torch finds none.\n")
 
     start = time.monotonic()
-    # Otherwise torch.compile moves this process's cache away from the one that the workers fill.
-    os.environ["TRITON_CACHE_DIR"] = triton.knobs.cache.dir
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
+    open_device()
     if arguments.every_algorithm:
         torch.backends.cudnn.benchmark_limit = 0
-    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
-    device, cases = current_device(), read_cases()
-    warp_size = triton.runtime.driver.active.get_current_target().warp_size
-    target = Target(device.backend, device.arch, warp_size, device.shared_bytes, device.processors)
+    cases = read_cases()
     small = [Case("reference-48", TEMPLATE_SHAPES[0], layout, "fp16") for layout in LAYOUTS]
     subset = [Case("reference-48", shape, "nhwc", "fp16") for shape in TEMPLATE_SHAPES]
-    workers = min(16, os.cpu_count() or 1)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        compiles = [pool.submit(precompile, case, arguments.tables, target) for case in cases]
+    with compiling(cases, arguments.tables):
         templates = {} if arguments.no_template else {c: compiled_template(c) for c in subset}
-        for job in compiles:
-            job.result()
 
     bench = Bench(arguments.tables)
     machine = (

@@ -4,8 +4,8 @@
 
 Each tool runs in a new process with an empty compile cache, and its wall time includes starting.
 A tool that reaches --limit is stopped: its time is then a lower bound, and it has picks only for
-the shapes that it finished. `judge` checks every pick and times it with Triton's own timers, warm
-and cold, beside the leaders of the exhaustive sweep.
+the shapes that it finished. `judge` checks every pick and times it with timers that are not
+tunecamp's, warm and cold, beside the leaders of the exhaustive sweep.
 
 Steps can be run apart, even on another card of the model: all that they pass on is
 FOLDER/results.json. Helion is not a dependency: install helion==1.5.1 first.
@@ -33,6 +33,7 @@ import peer_kernel
 import torch
 import triton
 import triton.testing
+from apart import Graph, paired_us
 from peer_kernel import DEFAULT, SHAPES, SPACE
 
 from tunecamp.family import Problem, Shape, Tolerance
@@ -46,6 +47,7 @@ CAMPAIGNS = {
     "exhaustive": '[search]\nstrategy = "exhaustive"\nfinalists = 8',
 }
 _JUDGE_ROUNDS = 6
+_JUDGE_CALLS = 20
 
 
 def tensors(shape: Shape) -> list[torch.Tensor]:
@@ -168,6 +170,7 @@ def judge(folder: Path) -> None:
     if not (results := read_results(folder)):
         raise SystemExit(f"{folder} holds no results. Run a tool first.")
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}")
+    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
     ours = results.get("tunecamp")
     for tool, result in results.items():
         ratio = f", {result['seconds'] / ours['seconds']:.1f}× tunecamp's" if ours else ""
@@ -194,15 +197,17 @@ def judge_shape(shape: Shape, picks: Mapping[str, list[str]]) -> None:
         out.fill_(torch.nan)
         if not (call() - expected).norm() < Tolerance().rel_l2 * expected.norm():
             print(f"{shape.key}: {config} gives a wrong result, and its times mean nothing")
-    timers = {
-        "warm": partial(triton.testing.do_bench_cudagraph, rep=5),
-        "cold": partial(triton.testing.do_bench, warmup=5, rep=50),
+    graphs = {config: Graph([call] * _JUDGE_CALLS) for config, call in calls.items()}
+    timers: dict[str, Callable[[str], float]] = {
+        "warm": lambda config: paired_us([graphs[config]])[0] / 1e3,
+        # Triton clears the cache before each call, which also keeps the calls apart.
+        "cold": lambda config: triton.testing.do_bench(calls[config], 5, 50, return_mode="median"),
     }
     for policy, timer in timers.items():
         samples: dict[str, list[float]] = {config: [] for config in calls}
         for round_ in range(_JUDGE_ROUNDS):
             for config in reversed(calls) if round_ % 2 else calls:
-                samples[config].append(timer(calls[config], return_mode="median"))
+                samples[config].append(timer(config))
         medians = {config: statistics.median(own) for config, own in samples.items()}
         times = {tool: min(medians[config] for config in own) for tool, own in picks.items()}
         best = min(times.values())

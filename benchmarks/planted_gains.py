@@ -1,103 +1,141 @@
-"""Are true gains of 3% rejected, and true gains of 7% accepted?
+"""Are true gains under the bar rejected, and true gains over it accepted?
 
-    python benchmarks/planted_gains.py [--trials 20]
+    python benchmarks/planted_gains.py [--trials 20] [--min-gain 1.02] [--gains 1.01 1.03]
 
-The donor's extra work is first calibrated by long measurements. An ordinary campaign with the
-default rule then decides `--trials` entries for each gain at each latency.
+The donor's extra work is first calibrated by long measurements with `apart.py`, which shares no
+code with the product's timer. An ordinary campaign then decides `--trials` entries for each gain at
+each latency. It exits 1 if over 5% of the verdicts at either gain are wrong, or if the controls'
+p95 is over 1.015 in any band.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
-from tunecamp.bench.interface import Job
-from tunecamp.bench.oneoff import OneOff
+import torch
+from apart import Graph, paired_samples
+from planted import Planted
+
 from tunecamp.campaign.confirm import confirm
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.results import Results
 from tunecamp.campaign.sweep import sweep
-from tunecamp.campaign.workbench import Workbench
 from tunecamp.cli.opening import workbench
 from tunecamp.cli.render import line, show
-from tunecamp.judge.stats import row_gain
-from tunecamp.progress import Progress
 from tunecamp.report.figures import Figure, number
-from tunecamp.shapes import Shape
+from tunecamp.shapes import Problem, Shape
 from tunecamp.store.records import Records
-from tunecamp.store.state import TUNING_STACK, Case
+from tunecamp.store.state import TUNING_STACK
 
-GAINS = (1.03, 1.07)
 SIZES = ((2**17, 150), (2**20, 250), (2**22, 200), (2**24, 200), (2**25, 240), (2**26, 240))
-"""Elements and multiply-adds, for about 2 to 550 µs on an H200."""
+"""Elements and multiply-adds, for about 2 to 550 µs on an H100 or H200."""
 FAST, SLOW = {"PACE": "fast"}, {"PACE": "slow"}
-_CALIBRATION_STEPS = 6
-_CALIBRATION_REPEATS = 5
+MOST_WRONG, MOST_NOISE = 0.05, 1.015
+_NEAR_ENOUGH = 0.0015
+_PLACEMENTS, _ROUNDS, _SPAN_US = 5, 10, 300
 
 
-def true_gain(meter: OneOff, shape: Shape) -> tuple[float, float]:
-    """The gain over many more rounds than a verdict has, and the fast config's time."""
-    case = Case(dict(shape), "fp16", None, shape.key, shape.M, [], 0.0, 4.0 * shape.M, 4 * shape.M)
-    jobs = [
-        Job("confirm", "planted", case, FAST, SLOW, 16, 0, n) for n in range(_CALIBRATION_REPEATS)
-    ]
-    rows = list(meter.measure(jobs, "").values())
-    return statistics.median(row_gain(row) or 0.0 for row in rows), rows[0].time_us or 0.0
+class Plant(NamedTuple):
+    wanted: float
+    shape: Shape
+    gain: float
+    time_us: float
 
 
-def calibrate(meter: OneOff, size: int, fast: int, wanted: float) -> tuple[Shape, float, float]:
-    """The shape whose gain is nearest to `wanted`, with that gain and its time."""
-    extra, tried = round(fast * (wanted - 1)), dict[int, tuple[float, float]]()
-    while extra not in tried and len(tried) < _CALIBRATION_STEPS:
-        tried[extra] = true_gain(meter, Shape(M=size, fast=fast, slow=fast + extra))
-        if abs(tried[extra][0] - wanted) < 0.002:
-            break
-        extra = max(1, round(extra * min(3.0, (wanted - 1) / max(tried[extra][0] - 1, 1e-3))))
-    best = min(tried, key=lambda extra: abs(tried[extra][0] - wanted))
-    return Shape(M=size, fast=fast, slow=fast + best), *tried[best]
+def measure(wanted: float, shape: Shape) -> Plant:
+    """The shape's true gain, over several sets of buffers and many more rounds than a verdict's."""
+    family, problem = Planted(), Problem(shape, "fp16")
+    placements = [family.inputs(problem, torch.device("cuda")) for _ in range(_PLACEMENTS)]
+    family.launch(problem, placements[0], FAST)
+    first = Graph([partial(family.launch, problem, placements[0], FAST)] * 4)
+    reps = math.ceil(_SPAN_US / min(first.time_us() for _ in range(3)))
+    ratios, times_us = [], []
+    for tensors in placements:
+        graphs = [Graph([partial(family.launch, problem, tensors, c)] * reps) for c in (SLOW, FAST)]
+        slow, fast = paired_samples(graphs, _ROUNDS)
+        ratios += [a / b for a, b in zip(slow, fast, strict=True)]
+        times_us += fast
+    return Plant(wanted, shape, statistics.median(ratios), statistics.median(times_us))
 
 
-def measure(bench: Workbench, table: Path, trials: int) -> Figure:
-    rig = bench.open(bench.campaign.stacks([]))[TUNING_STACK]
-    meter = OneOff(TUNING_STACK, rig, 60, Progress())
-    planted = [(gain, *calibrate(meter, *size, gain)) for gain in GAINS for size in SIZES]
-    keys = [shape.replace(trial=n).key for _, shape, _, _ in planted for n in range(trials)]
+def calibrate(wanted: float, size: int, steps: int) -> Plant:
+    """The loop is unrolled, so its time is not smooth in its length, and neighbours are tried."""
+    tried = []
+    for fast in range(steps, steps + 8):
+        for extra in range(1, math.ceil(4 * fast * (wanted - 1)) + 4):
+            tried.append(plant := measure(wanted, Shape(M=size, fast=fast, slow=fast + extra)))
+            if abs(plant.gain - wanted) < _NEAR_ENOUGH:
+                return measure(wanted, plant.shape)  # Again, since that one was selected.
+            if plant.gain > wanted + 0.02:
+                break
+    return measure(wanted, min(tried, key=lambda plant: abs(plant.gain - wanted)).shape)
+
+
+def plant_all(gains: Sequence[float]) -> list[Plant]:
+    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+    return [calibrate(gain, *size) for gain in gains for size in SIZES]
+
+
+def campaign(folder: Path, plants: Sequence[Plant], trials: int, min_gain: float) -> Results:
+    table = folder / "donor/triton/bench/planted/DEFAULT.json"
+    table.parent.mkdir(parents=True)
+    keys = [plant.shape.replace(trial=n).key for plant in plants for n in range(trials)]
     table.write_text(json.dumps({"shapes": dict.fromkeys(keys, SLOW)}))
-    sweep(bench)
-    confirm(bench, [])
-    tuned = {v.entry.key for v in Results(bench.records).verdicts if v.status == "tuned"}
-    rows = []
-    for wanted, shape, gain, time_us in planted:
-        accepted = sum(shape.replace(trial=n).key in tuned for n in range(trials))
-        rows.append(
-            [number(wanted, 2), number(gain), number(time_us, 1), f"{accepted} of {trials}"]
-        )
-    title = f"Planted gains on {rig.identity.device}, {rig.identity}"
-    return Figure(title, ["planted", "calibrated", "µs", "accepted"], rows)
+    kernels = json.dumps(str(Path(__file__).resolve().with_name("planted.py")))
+    path = folder / "planted.toml"
+    path.write_text(f'kernels = {kernels}\ndonor = "donor"\n[rule]\nmin_gain = {min_gain}')
+    with workbench(Campaign.read(path), Records(folder / "records"), None) as bench:
+        sweep(bench)
+        confirm(bench, [])
+    return Results(bench.records)
 
 
-def main() -> None:
+def judge(results: Results, plants: Sequence[Plant], trials: int) -> bool:
+    verdicts = {verdict.entry.key: verdict for verdict in results.verdicts}
+    rows, wrong = [], dict[float, list[bool]]()
+    for plant in plants:
+        own = [verdicts[plant.shape.replace(trial=n).key] for n in range(trials)]
+        accepted = [verdict.status == "tuned" for verdict in own]
+        deserved = plant.wanted >= results.rule.min_gain
+        wrong.setdefault(plant.wanted, []).extend(each != deserved for each in accepted)
+        seen = [verdict.stacks[TUNING_STACK].gain for verdict in own if verdict.stacks]
+        gains = [plant.gain, statistics.median(seen) if seen else None]
+        count = f"{sum(accepted)} of {trials}"
+        rows.append([number(plant.wanted, 2), number(plant.time_us, 1), *map(number, gains), count])
+    stack = results.state.tuning
+    title = f"Planted gains on {stack.identity.device}, {stack.identity}, {stack.rounds} rounds"
+    show(Figure(title, ["planted", "µs", "calibrated", "measured", "accepted"], rows))
+    bands = results.evidence.noise.by_band(stack.setup)
+    line(f"Controls' p95: {', '.join(f'{band} {n.p95:.4f}' for band, n in bands.items())}.")
+    quiet = all(noise.p95 <= MOST_NOISE for noise in bands.values())
+    return quiet and all(statistics.fmean(each) <= MOST_WRONG for each in wrong.values())
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
-    trials = parser.parse_args().trials
+    parser.add_argument("--min-gain", type=float, default=1.02)
+    parser.add_argument("--gains", type=float, nargs="+", default=[1.01, 1.03])
+    arguments = parser.parse_args()
+    if not torch.cuda.device_count():
+        parser.exit(3, "This benchmark needs a GPU, and torch finds none.\n")
+    # In a process of its own, so that it has left the card when the campaign starts.
+    with ProcessPoolExecutor(1, get_context("spawn")) as elsewhere:
+        plants = elsewhere.submit(plant_all, arguments.gains).result()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        table = folder / "donor/triton/bench/planted/DEFAULT.json"
-        table.parent.mkdir(parents=True)
-        kernels = json.dumps(str(Path(__file__).resolve().with_name("planted.py")))
-        (folder / "planted.toml").write_text(
-            f'kernels = {kernels}\ndonor = "donor"\ndtypes = ["fp16"]'
-        )
-        with workbench(
-            Campaign.read(folder / "planted.toml"), Records(folder / "r"), None
-        ) as bench:
-            figure = measure(bench, table, trials)
-    show(figure)
-    line()
+        results = campaign(Path(scratch), plants, arguments.trials, arguments.min_gain)
+        return 0 if judge(results, plants, arguments.trials) else 1
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

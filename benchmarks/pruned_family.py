@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 
 from tunecamp.family import Config, Problem
-from tunecamp.worker.messages import grid_values
+from tunecamp.values import grid_values
 from tunecamp_kernels.conv.implicit_gemm import fit
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import current_device

@@ -32,6 +32,7 @@ def enlarge(folder: Path, rows: int) -> None:
     import pyarrow.parquet as pq
 
     from tunecamp.store.measurements import parquet_bytes
+    from tunecamp.store.records import Records
 
     path = folder / "measurements.parquet"
     table = pq.read_table(path)
@@ -40,7 +41,7 @@ def enlarge(folder: Path, rows: int) -> None:
     # Distinct values, or Parquet would store and read the copies for next to nothing.
     chance = np.random.default_rng(0)
     replaced = {
-        "number": np.arange(-count, 0),
+        "number": table.num_rows + 1 + np.arange(count),
         "at": chance.random(count),
         "quiet": 1 + chance.random(count) / 10,
         "config": pa.array([f'{{"TRIAL": {n}}}' for n in range(count)]),
@@ -52,7 +53,8 @@ def enlarge(folder: Path, rows: int) -> None:
     for name, values in replaced.items():
         index = copies.schema.get_field_index(name)
         copies = copies.set_column(index, copies.field(index), [values])
-    path.write_bytes(parquet_bytes(pa.concat_tables([copies, table])))
+    path.write_bytes(parquet_bytes(pa.concat_tables([table, copies])))
+    Records(folder).checkpoint()
 
 
 def cost(*words: str) -> str:

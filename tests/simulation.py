@@ -52,6 +52,7 @@ class Card:
     kernels: str = "source-1"
     triton: str = "3.0"
     cache: str = "warm"
+    spacing: str = "apart"
     seed: int = 0
     now: float = 0.0
     jobs: list = field(default_factory=list)
@@ -80,7 +81,8 @@ class SimulatedRig:
             "3.12.0", "2.0", triton, "triton", "Linux", card.name, "sim_1", card.kernels,
             backend="cuda", card=card.serial, memory_bytes=2**34,
         )  # fmt: skip
-        self.instrument = Instrument(card.mode, card.cache, 1.0, {"fp16": 1e14}, 1e12)
+        peaks = {"fp16": 1e14}, 1e12
+        self.instrument = Instrument(card.mode, card.cache, 1.0, *peaks, spacing=card.spacing)
 
     def ask(self, question, **arguments):
         return getattr(self, f"_{question}")(**arguments)
@@ -94,6 +96,9 @@ class SimulatedRig:
             "routes": None,
         }
         return [{**family, "dtypes": list(self.card.dtypes), "shapes": [{"M": 500}]}]
+
+    def _sources(self):
+        return {"sim.py": {"sha256": self.card.kernels, "kind": "own", "path": "/sim.py"}}
 
     def _describe(self, family, problems):
         return [

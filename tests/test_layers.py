@@ -22,7 +22,7 @@ LAYERS = [
     "codec",
     "progress",
 ]
-IN_STACKS = ["worker", "tables", "family", "shapes", "files", "errors", "__init__"]
+IN_STACKS = ["worker", "tables", "family", "values", "shapes", "files", "errors", "__init__"]
 ORDER = LAYERS + IN_STACKS
 
 

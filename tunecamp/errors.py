@@ -38,6 +38,16 @@ class MachineError(TunecampError):
     exit_code = 3
 
 
+class InternalError(TunecampError):
+    """A fault in tunecamp's own code, which says nothing about the user's kernels or files."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        usual = "This is a bug in tunecamp. Please report it; finished measurements are kept."
+        super().__init__(cause, next_step or usual)
+
+
 class InterruptError(TunecampError):
     """Ctrl-C."""
 

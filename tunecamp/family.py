@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tunecamp.shapes import Problem, Shape
+from tunecamp.values import as_one_value, stored, unmarked
 
 if TYPE_CHECKING:
     import torch
@@ -36,11 +37,14 @@ __all__ = [
 ]
 
 Value: TypeAlias = int | float | str | bool | None
-Config: TypeAlias = Mapping[str, Value]
-Grid: TypeAlias = Mapping[str, Sequence[Value] | Value]
+Config: TypeAlias = Mapping[str, Any]
+"""Each parameter's value: usually a `Value`, but anything that a `triton.Config` can hold."""
+Grid: TypeAlias = Mapping[str, Any]
+"""Each parameter's values as a sequence, or its only value. A tuple that is one value therefore
+goes inside a list, as in `{"TILE": [(2, 8)]}`."""
 Tensors: TypeAlias = Mapping[str, "torch.Tensor"]
 
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "int8": "int8"}
+_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp8": "float8_e4m3fn"}
 _BACKEND_OF_OPTION = {
     "waves_per_eu": "hip",
     "kpack": "hip",
@@ -51,7 +55,7 @@ _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 def torch_dtype(name: str) -> torch.dtype:
-    """The torch dtype for a problem's `dtype`: fp16, bf16, fp32, int8, or torch's own name."""
+    """The torch dtype for a problem's: fp16, bf16, fp32, fp8 (e4m3), or torch's own name."""
     import torch
 
     dtype = getattr(torch, _DTYPES.get(name, name), None)
@@ -60,7 +64,7 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def for_backend(config: Config, backend: str) -> dict[str, Value]:
+def for_backend(config: Config, backend: str) -> dict[str, Any]:
     """`config` without the compile options of backends other than `backend` (`cuda`, `hip`)."""
     return {k: v for k, v in config.items() if _BACKEND_OF_OPTION.get(k, backend) == backend}
 
@@ -115,7 +119,8 @@ class Family(ABC):
     """Tensors that a launch may change freely. Any change to the others is a wrong result."""
     row_dim: int = -1
     """The dimension of the results along which a row runs, such as one pixel's channels."""
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance | Mapping[str, Tolerance] = Tolerance()
+    """For all results, or for each by name. Unless this is set, integers must be equal."""
 
     @abstractmethod
     def inputs(self, problem: Problem, device: torch.device) -> Tensors:
@@ -135,7 +140,7 @@ class Family(ABC):
 
     @abstractmethod
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor | Tensors:
-        """The right result in higher precision: one tensor, or several by name."""
+        """The right result in higher precision: one tensor or array, or several by name."""
 
     def m(self, shape: Shape) -> int:
         """The size that chooses a bucket. Raise ValueError for a shape that is not served."""
@@ -154,11 +159,11 @@ class Family(ABC):
         return ()
 
     def work(self, problem: Problem) -> Work | None:
-        """None stands for no arithmetic and one pass over every input and output."""
+        """With None, all that is assumed of a call is that it writes its outputs."""
         return None
 
     def skip(self, problem: Problem, config: Config) -> str | None:
-        """Why the search should not spend time on this config here. Donors are never skipped."""
+        """Why this config must not be tried or shipped here. A donor's config is still measured."""
         return None
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
@@ -204,18 +209,25 @@ class Autotuned:
             kernel = kernel.fn
         self._tuner, self._listed = kernel, list(kernel.configs)
         self.space: Sequence[Config] = [self._values(config) for config in self._listed]
+        self._stored = [stored(config) for config in self.space]
 
     @contextmanager
     def using(self, config: Config) -> Iterator[None]:
         """Within this, every call of the kernel takes `config`, and Triton times nothing."""
         import triton
 
-        options = {name: config[name] for name in _CONFIG_OPTIONS if name in config}
-        parameters = {name: value for name, value in config.items() if name not in options}
-        # A donor's config need not be on the list, and gets the hook of the one most like it.
-        likeness = [len(listed.items() & config.items()) for listed in self.space]
-        hook = self._listed[likeness.index(max(likeness))].pre_hook
-        self._tuner.configs = [triton.Config(parameters, pre_hook=hook, **options)]
+        wanted = stored(config)
+        likeness = [
+            (own == wanted, sum(name in wanted and wanted[name] == own[name] for name in own))
+            for own in self._stored
+        ]
+        chosen = self._listed[likeness.index(best := max(likeness))]
+        if not best[0]:
+            # A donor's config need not be on the list, and gets the hook of the one most like it.
+            options = {name: config[name] for name in _CONFIG_OPTIONS if name in config}
+            parameters = {k: unmarked(value) for k, value in config.items() if k not in options}
+            chosen = triton.Config(parameters, pre_hook=chosen.pre_hook, **options)
+        self._tuner.configs = [chosen]
         try:
             yield
         finally:
@@ -223,7 +235,7 @@ class Autotuned:
 
     @staticmethod
     def _values(config: Any) -> Config:
-        values = dict(config.all_kwargs())
+        values = {name: as_one_value(value) for name, value in config.all_kwargs().items()}
         if values.get("num_ctas") == 1:
             del values["num_ctas"]
         return values

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tunecamp.codec import require
-from tunecamp.worker.messages import Cache
+from tunecamp.worker.messages import Cache, Spacing
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Search:
 class Timing:
     mode: Literal["auto", "graph", "spin", "eager"] = "auto"
     cache: Cache = "warm"
+    spacing: Spacing | None = None
+    """None means apart, except in records that were begun back to back and can still be used."""
     rounds: int = 8
     max_rounds: int = 64
     """Rounds are doubled only while they stay within this."""

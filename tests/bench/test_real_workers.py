@@ -18,7 +18,7 @@ from tunecamp.bench.machine import LocalMachine
 from tunecamp.bench.oneoff import OneOff
 from tunecamp.bench.stacks import Stack
 from tunecamp.bench.worker import WorkerError, WorkerLost
-from tunecamp.errors import InputError, MachineError
+from tunecamp.errors import InputError, InternalError, MachineError
 from tunecamp.progress import Progress
 from tunecamp.settings import Timing
 from tunecamp.store.state import Case
@@ -208,9 +208,14 @@ def test_an_error_in_the_reference_names_the_plug_ins_line(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "blame"),
-    [("OSError", MachineError), ("PermissionError", MachineError), ("KeyError", InputError)],
+    [
+        ("OSError", MachineError),
+        ("PermissionError", MachineError),
+        ("PluginError", InputError),
+        ("KeyError", InternalError),
+    ],
 )
-def test_a_cache_that_cannot_be_written_is_not_the_kernels_fault(rig, monkeypatch, kind, blame):
+def test_only_the_plug_ins_own_errors_are_blamed_on_the_kernels(rig, monkeypatch, kind, blame):
     def answer(*_):
         raise WorkerError(kind, "it failed")
 

@@ -246,6 +246,6 @@ def test_an_arm_s_values_have_their_types():
 
 def test_records_never_go_into_somebody_s_folder(tmp_path):
     (tmp_path / "mine.txt").write_text("mine")
-    with pytest.raises(InputError, match="holds no comparison"), Ledger.opened(tmp_path):
+    with pytest.raises(InputError, match="holds no comparison"), Ledger.opened(tmp_path, "apart"):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

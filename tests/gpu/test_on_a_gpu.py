@@ -119,3 +119,30 @@ def test_each_way_of_timing_sees_the_same_winner(tmp_path, mode, cache):
     memory_us = 6 * 2**21 / rig.instrument.peak_bytes_per_s * 1e6
     if mode != "eager":
         assert (small.time_us > memory_us) == (cache == "cold")
+
+
+def overlapping_times(folder, mode, spacing):
+    """The time of a call of one launch and of two, each over that of one ordinary launch."""
+    more = f'[timing]\nmode = "{mode}"\nspacing = "{spacing}"'
+    file = Campaign.read(write_campaign(folder, PLUGINS / "overlapping.py", TABLES, more))
+    case = Case({"M": 8000}, "fp32", None, "", 8000, [], 0, 0, 0)
+    ordinary = {"EARLY": False, "LAUNCHES": 1}
+    configs = [{"EARLY": True, "LAUNCHES": launches} for launches in (1, 2)]
+    jobs = [Job("confirm", "overlapping", case, config, ordinary, 8) for config in configs]
+    with local_machine(file, None, Progress()) as machine:
+        rig = machine.open(file.stacks([]))["main"]
+        measured = OneOff("main", rig, 10, Progress()).measure(jobs, "")
+    print(mode, spacing, [(row.time_us, row.donor_time_us) for row in measured.values()])
+    assert {(row.status, row.spacing) for row in measured.values()} == {("ok", spacing)}
+    return [1 / row_gain(measured[job.key]) for job in jobs]
+
+
+@pytest.mark.parametrize("mode", ["graph", "spin"])
+def test_a_call_does_not_overlap_itself_but_its_launches_still_do(tmp_path, mode):
+    if torch.version.hip or torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs programmatic dependent launch")
+    one, two = overlapping_times(tmp_path, mode, "apart")
+    assert one == pytest.approx(1, abs=0.07)
+    assert two < 1.4
+    if mode == "graph":
+        assert overlapping_times(tmp_path, mode, "back_to_back")[0] < 0.7

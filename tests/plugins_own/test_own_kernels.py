@@ -132,7 +132,7 @@ def test_init_does_not_take_a_kernels_name_for_the_campaigns(tmp_path):
         ("space = [64, 128]", "`space` must give"),
         ("space = {'BLOCK': []}", "for 'BLOCK'"),
         ("space = {'BLOCK': {64, 128}}", "for 'BLOCK'"),
-        ("default = {'BLOCK': [64]}", "`default` must"),
+        ("default = [64]", "`default` must"),
         ("outputs = ('out')", "`outputs` must be a list"),
         ("shapes = [(64, 128)]", "`shapes` must"),
         ("raise SystemExit('no GPU')", "SystemExit: no GPU"),

@@ -150,12 +150,15 @@ def test_a_new_architecture_of_aiters_gets_its_edits_and_a_follow_up_does_not(tm
 
 def test_it_is_the_same_wherever_the_records_lie_and_an_edited_one_is_kept(report, tmp_path):
     folder = shutil.copytree(report.results.records.folder, tmp_path / "copy")
-    paths = output.write(folder, Report(Results(Records(folder))).document)
+    paths = output.write(folder, Report(Results(Records(folder))).document, "0" * 12)
     before = [path.read_bytes() for path in paths]
-    assert output.write(folder, report.document) == paths
+    assert output.write(folder, report.document, "0" * 12) == paths
     assert [path.read_bytes() for path in paths] == before
     paths[0].write_bytes(b"My own words.\n" + before[0])
-    assert [p.name for p in output.write(folder, report.document)] == ["report-2.md", "report.html"]
+    assert [p.name for p in output.write(folder, report.document, "0" * 12)] == [
+        "report-2.md",
+        "report.html",
+    ]
     assert paths[0].read_bytes().startswith(b"My own words.")
 
 

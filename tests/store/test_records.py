@@ -45,7 +45,7 @@ def test_plain_pandas_reads_the_records_and_they_have_a_version(tmp_path):
     row = frame[frame.stage == "confirm"].iloc[0]
     assert (len(row.samples_us), len(row.donor_samples_us), row.reps) == (8, 8, 10)
     assert (row["mode"], row.cache, row.triton, row.quiet) == ("graph", "warm", "3.0", 1.0)
-    assert pq.read_schema(path).metadata[b"tunecamp.format"] == b"1"
+    assert pq.read_schema(path).metadata[b"tunecamp.format"] == b"2"
     assert not path.with_name("journal.jsonl").exists()
 
 
@@ -108,9 +108,12 @@ def test_a_flipped_bit_is_noticed_or_changes_nothing(tmp_path):
 def test_with_the_measurements_moved_away_nothing_is_claimed_until_they_are_made_again(tmp_path):
     simulation = Simulation(tmp_path).run()
     (simulation.records.folder / "measurements.parquet").unlink()
-    with pytest.raises(InputError, match="has not finished"):
+    with pytest.raises(InputError, match="Rows are missing"):
         simulation.results().emitted()
-    assert simulation.confirm().outcome() == WON
+    with pytest.raises(InputError, match="Rows are missing"):
+        simulation.confirm()
+    assert simulation.run().outcome() == WON
+    assert "everything is measured again" in simulation.notes.said
 
 
 @pytest.mark.parametrize("room", [500, 6_000, 15_000, 40_000])
@@ -147,6 +150,6 @@ def test_a_folder_of_other_files_is_not_taken_over(tmp_path):
 
 def test_records_of_a_later_format_ask_for_an_upgrade(tmp_path):
     path = Simulation(tmp_path).sweep().records.folder / "campaign.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 2, "new": 1}))
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 3, "new": 1}))
     with pytest.raises(InputError, match="Upgrade tunecamp"):
         _ = Records(path.parent).state

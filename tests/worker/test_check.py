@@ -1,15 +1,16 @@
 """The correctness gate."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from tunecamp.family import EXACT, Family, Problem, Shape
-from tunecamp.worker import check
+from tunecamp.family import EXACT, Family, Problem, Shape, Tolerance
+from tunecamp.worker import accuracy
 from tunecamp.worker.check import Expectation
 from tunecamp.worker.comparison import Comparer
-from tunecamp.worker.messages import Failure, problem_to_json
+from tunecamp.worker.messages import Failure, PluginError, problem_to_json
 from tunecamp.worker.phase import Announcer
-from tunecamp.worker.plugin import PluginError
 from tunecamp.worker.sampling import Stopwatch
 from tunecamp.worker.timers import HostSpan
 
@@ -68,14 +69,16 @@ def test_a_kernel_that_adds_into_its_output_must_zero_it_within_its_own_launch()
 
 @pytest.mark.parametrize("row", [0, 65599])
 def test_one_wrong_row_in_a_large_result_cannot_hide(monkeypatch, row):
-    monkeypatch.setattr(check, "_CHUNK_ELEMENTS", 100_000)
+    monkeypatch.setattr(accuracy, "_CHUNK_ELEMENTS", 100_000)
     reference = torch.randn(65600, 16, generator=torch.Generator().manual_seed(0))
     result = reference.clone()
     result[row] = 0
-    rel_l2, worst_row = check.Reference(reference, -1).errors(result)
+    loose = Tolerance(9, 9)
+    rel_l2, worst_row = accuracy.Approximate("y", reference, torch.float, loose, -1).verify(result)
     assert rel_l2 == pytest.approx(float(reference[row].norm() / reference.norm()), rel=1e-4)
     assert rel_l2 < 1e-2 and worst_row == pytest.approx(rel_l2 * 65600**0.5, rel=1e-4)
-    assert check.Reference(reference.T, 0).errors(result.T) == pytest.approx((rel_l2, worst_row))
+    turned = accuracy.Approximate("y", reference.T, torch.float, loose, 0)
+    assert turned.verify(result.T) == pytest.approx((rel_l2, worst_row))
 
 
 class Copy(Family):
@@ -100,7 +103,7 @@ class Copy(Family):
 @pytest.mark.parametrize("dtype", [torch.int8, torch.half])
 def test_an_exact_family_fails_on_one_unwritten_element(dtype):
     assert verdict(Copy(dtype), {"skip": 0}, M=1000) == "ok"
-    assert verdict(Copy(dtype), {"skip": 1}, M=1000) == "1 of 1000 of 'out' differ"
+    assert verdict(Copy(dtype), {"skip": 1}, M=1000).startswith("1 of 1000 of 'out' differ")
 
 
 @pytest.mark.parametrize(
@@ -157,19 +160,31 @@ class Stale(Copy):
         tensors["calls"].fill_(1)
 
 
-def compare(family, monkeypatch, times):
+JOB = {
+    "family": "f",
+    "problem": problem_to_json(Problem(Shape(M=8), "fp16")),
+    "config": {},
+    "donor": {},
+    "expected_us": {},
+    "rounds": 50,
+    "brief": False,
+    "fresh": True,
+    "seed": 1,
+    "placement": "",
+    "candidate": True,
+    "checked_repeatedly": True,
+}
+
+
+def comparer_of(family, monkeypatch):
     monkeypatch.setattr(Comparer, "_watch_compiles", lambda self: None)
     stopwatch = Stopwatch(HostSpan, 0.1, "warm", 0, CPU)
-    comparer = Comparer({"f": family}, CPU, "cpu", stopwatch, Announcer())
-    job = {
-        "family": "f",
-        "problem": problem_to_json(Problem(Shape(M=8), "fp16")),
-        "config": {},
-        "donor": {},
-        "expected_us": {},
-    }
-    job |= {"rounds": 50, "brief": False, "fresh": True, "seed": 1, "placement": ""}
-    return [comparer.measure(job)["status"] for _ in range(times)]
+    return Comparer({"f": family}, CPU, "cpu", stopwatch, Announcer())
+
+
+def compare(family, monkeypatch, times):
+    comparer = comparer_of(family, monkeypatch)
+    return [comparer.measure(JOB)["status"] for _ in range(times)]
 
 
 def test_an_in_place_kernel_is_checked_on_restored_inputs_however_often_it_was_timed(monkeypatch):
@@ -185,7 +200,9 @@ def test_a_kernel_that_is_right_only_once_is_caught_when_confirming(monkeypatch)
     [
         (lambda tensors: tensors["out"], "is that tensor itself"),
         (lambda tensors: torch.zeros(3), r"is \(3,\), not \(8,\)"),
-        (lambda tensors: tensors["x"] / 0, "NaN or infinity"),
+        (lambda tensors: tensors["x"] * torch.nan, "holds NaN"),
+        (lambda tensors: [1.0] * 8, "is a list; return a tensor or a NumPy array"),
+        (lambda tensors: 1 / 0, "`reference` raised ZeroDivisionError"),
         (lambda tensors: None, "is missing"),
     ],
 )
@@ -194,3 +211,51 @@ def test_a_reference_that_could_check_nothing_is_the_plug_ins_error(reference, s
     family.reference = lambda problem, tensors: reference(tensors)
     with pytest.raises(PluginError, match=said):
         verdict(family, {"skip": 0}, M=8)
+
+
+class Racy(Copy):
+    """Every `period`-th call is off by `error`, as if two programs raced."""
+
+    tolerance = Tolerance()
+
+    def __init__(self, period, error):
+        super().__init__(torch.float)
+        self.period, self.error, self.calls = period, error, 0
+
+    def launch(self, problem, tensors, config):
+        self.calls += 1
+        off = self.calls % self.period == 0
+        torch.mul(tensors["x"], 1 + self.error * off, out=tensors["out"])
+
+
+def checked_repeatedly(family, monkeypatch):
+    """The answer to a job whose timing is left out, so that only the checks call the kernel."""
+    sampler = SimpleNamespace(reps=1, span=HostSpan, sample_us=lambda: 1.0)
+    monkeypatch.setattr(Stopwatch, "sampler", lambda *_, **__: sampler)
+    return comparer_of(family, monkeypatch).measure(JOB | {"donor": None})
+
+
+@pytest.mark.parametrize("period", [2, 4])
+def test_a_config_that_is_right_only_some_of_the_time_is_wrong(monkeypatch, period):
+    answer = checked_repeatedly(Racy(period, 0.5), monkeypatch)
+    assert answer["status"] == "wrong_result"
+    assert answer["reason"].startswith(f"it is right only some of the time: in check {period},")
+
+
+@pytest.mark.parametrize(("error", "repeatable"), [(0, True), (1e-6, False)])
+def test_it_is_recorded_whether_results_repeat_bit_for_bit(monkeypatch, error, repeatable):
+    facts = checked_repeatedly(Racy(3, error), monkeypatch)["config"]
+    assert (facts["repeatable"], facts["checks"] >= 4) == (repeatable, True)
+
+
+def test_the_worker_never_launches_a_candidate_that_skip_rules_out(monkeypatch):
+    family = Racy(1, 0)
+    family.skip = lambda problem, config: "not on this stack"
+    answer = comparer_of(family, monkeypatch).measure(JOB | {"donor": None})
+    assert (answer["status"], answer["reason"], family.calls) == ("pruned", "not on this stack", 0)
+
+
+def test_a_fault_in_tunecamps_own_code_is_not_given_a_configs_status(monkeypatch):
+    monkeypatch.setattr(Stopwatch, "sampler", lambda *_, **__: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        comparer_of(Racy(1, 0), monkeypatch).measure(JOB)

@@ -15,6 +15,7 @@ def test_dead_graphs_pools_are_freed_between_the_jobs_of_one_case(monkeypatch, a
     monkeypatch.setattr(triton.compiler, "compile", triton.compiler.compile)
     monkeypatch.setattr(triton.knobs.compilation, "listener", None)
     monkeypatch.setattr(comparison, "Expectation", lambda *_: object())
+    monkeypatch.setattr(comparison, "LaunchWatcher", lambda device: None)
     card, calls = SimpleNamespace(total_memory=100, reserved=0), []
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
 

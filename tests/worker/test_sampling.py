@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tunecamp.judge.stats import paired_gain
-from tunecamp.worker.sampling import Stopwatch, Subject, paired_samples
+from tunecamp.worker.sampling import Separator, Stopwatch, Subject, paired_samples
 
 MB = 2**20
 L2_BYTES = 50 * MB
@@ -121,3 +121,27 @@ def test_a_slow_call_is_not_repeated_on_the_word_of_a_faulty_timer():
     subject = replace(device.subject(80_000, 80_000, MB), expected_us=0.1)
     assert stopwatch.sampler(subject, 80_000, brief=False).reps == 1
     assert len(device.calls) == 2
+
+
+@pytest.mark.parametrize("brief", [False, True])
+@pytest.mark.parametrize("call_us", [3, 400])
+def test_calls_are_timed_apart_and_the_time_between_them_is_taken_off(call_us, brief):
+    """The simulated call saves a third of its time if the last thing to run was itself."""
+    device = Device()
+
+    def separate():
+        device.now_us += 1.5
+        device.calls.append("separator")
+
+    def launch(tensors):
+        device.now_us += call_us * (2 / 3 if device.calls[-1:] == ["call"] else 1)
+        device.calls.append("call")
+
+    def time_us(separator):
+        # The resolution is the span of one separator.
+        stopwatch = Stopwatch(device.span, 21.5, "warm", L2_BYTES, torch.device("meta"), separator)
+        sampler = stopwatch.sampler(Subject(launch, {}, dict, MB), 0, brief=brief)
+        return sum(sampler.sample_us() for _ in range(8)) / 8
+
+    assert time_us(Separator(separate, 1.5)) == pytest.approx(call_us, rel=0.01)
+    assert time_us(None) < 0.7 * call_us

@@ -31,6 +31,8 @@ class Job:
     wait_s: float | None = None
     """How long the device may stand idle for this job's compile, once others of its batch are
     done. After that the job is dropped, and gets no row."""
+    candidate: bool = False
+    """Whether the worker must ask the family's `skip` before it launches `config`."""
 
     @cached_property
     def key(self) -> Key:
@@ -58,6 +60,12 @@ class Timed:
     registers: int | None = None
     spills: int | None = None
     shared_bytes: int | None = None
+    launches: str | None = None
+    """A hash of the call's Triton launches: their binaries, grids and scalar arguments."""
+    checks: int = 1
+    """How many separate calls had their results checked."""
+    repeatable: bool | None = None
+    """Whether those calls all gave the same bits. None if there was only one."""
 
 
 @dataclass(frozen=True)

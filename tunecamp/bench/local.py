@@ -18,7 +18,7 @@ from tunecamp.bench.pool import Compiled, CompilePool, usable_cores
 from tunecamp.bench.redact import without_paths
 from tunecamp.bench.sensors import Sensors, open_sensors
 from tunecamp.bench.worker import Worker, WorkerError, WorkerLost
-from tunecamp.errors import InputError, MachineError, TunecampError
+from tunecamp.errors import InputError, InternalError, MachineError, TunecampError
 from tunecamp.progress import Progress
 from tunecamp.settings import Timing
 from tunecamp.store.digest import short_hash
@@ -99,17 +99,26 @@ class LocalRig:
         self._claim_device(self)
         refused: dict[str, str] = {}
         wanted = "eager" if self._assignment.device == "cpu" else self._timing.mode
+        spacing, separator_us = self._timing.spacing or "apart", None
         for mode in _MODES if wanted == "auto" else (wanted,):
             try:
                 resolution_us = self._timer().call("resolution", START_TIMEOUT_S, mode=mode)
+                if spacing == "apart":
+                    separator_us = self._timer().call("separator_time", START_TIMEOUT_S, mode=mode)
             except (WorkerError, WorkerLost) as error:
                 refused[mode] = without_paths(str(error))
                 self.renew()  # A capture that fails can leave the context unusable.
                 continue
             peaks = self.ask("ceilings", dtypes=list(self._assignment.dtypes))
-            cache = self._timing.cache
             return Instrument(
-                mode, cache, resolution_us, peaks["flops"], peaks["bytes_per_s"], refused
+                mode,
+                self._timing.cache,
+                resolution_us,
+                peaks["flops"],
+                peaks["bytes_per_s"],
+                refused,
+                spacing,
+                separator_us,
             )
         reasons = "; ".join(f"{mode}: {reason}" for mode, reason in refused.items())
         raise MachineError(
@@ -261,10 +270,21 @@ class LocalRig:
                     f"Stack '{self._name}' failed for a reason that is no config's fault: {error}.",
                     "Check the free space and permissions of Triton's cache, then run it again.",
                 ) from error
-            raise self._plugin_fault(f"{job.family} on {job.case.id}: {error}") from error
+            where = f"{job.family} on {job.case.id}"
+            if error.kind == "PluginError":
+                cause = str(error).removeprefix("PluginError: ")
+                raise self._plugin_fault(f"{where}: {cause}") from error
+            raise InternalError(
+                f"tunecamp's own code failed on stack '{self._name}', for {where}: {error}."
+            ) from error
         except WorkerLost as lost:
             self.renew()
-            if lost.phase in ("", "setup") and not lost.killed:
+            if lost.phase == "" and not lost.killed:
+                raise MachineError(
+                    f"Stack '{self._name}' lost its worker between two measurements: {lost}.",
+                    "Run the same command again. If it recurs, check with `tunecamp doctor`.",
+                ) from lost
+            if lost.phase == "setup" and not lost.killed:
                 raise self._plugin_fault(f"{job.family} on {job.case.id}: {lost}") from lost
             return Outcome(
                 _status(lost), str(lost), "donor" if lost.culprit == "donor" else "config"
@@ -287,6 +307,7 @@ class LocalRig:
                 "prepare",
                 mode=instrument.mode,
                 resolution_us=instrument.resolution_us,
+                separator_us=instrument.separator_us,
                 cache=instrument.cache,
                 backend=self.identity.backend,
             )
@@ -356,6 +377,8 @@ def job_request(job: Job, expected_us: Message) -> Message:
         "rounds": job.rounds,
         "brief": job.stage == "coarse",
         "fresh": job.fresh,
+        "candidate": job.candidate,
+        "checked_repeatedly": job.stage in ("donor", "final", "confirm") and job.config != TORCH,
         "seed": job.repeat + 1 if job.fresh else 0,
         "placement": short_hash(tuple(job.key)),
         "expected_us": expected_us,

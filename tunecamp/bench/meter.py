@@ -107,6 +107,8 @@ class Meter:
             status=outcome.status,
             reason=outcome.reason and without_paths(outcome.reason),
             **_arm_columns("", outcome.config),
+            checks=outcome.config.checks if outcome.config else None,
+            repeatable=outcome.config.repeatable if outcome.config else None,
             rel_l2=outcome.config.rel_l2 if outcome.config else None,
             row_error=outcome.config.row_error if outcome.config else None,
             donor_status=failed_donor.status if failed_donor else "ok" if outcome.donor else None,
@@ -114,6 +116,7 @@ class Meter:
             **_arm_columns("donor_", outcome.donor),
             mode=instrument.mode,
             cache=instrument.cache,
+            spacing=instrument.spacing,
             host_bound=host_bound,
             compiled=outcome.compiled,
             quiet=quiet.ratio,
@@ -153,5 +156,6 @@ def _arm_columns(prefix: str, timed: Timed | None) -> dict[str, Any]:
         "registers": timed.registers,
         "spills": timed.spills,
         "shared_bytes": timed.shared_bytes,
+        "launches": timed.launches,
     }
     return {prefix + name: value for name, value in columns.items()}

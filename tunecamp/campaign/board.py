@@ -7,13 +7,15 @@ whether they were measured just now or found in the records, so a search resumes
 from __future__ import annotations
 
 import itertools
+import json
 import math
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias, TypeVar
 
 from tunecamp.bench.interface import Job
+from tunecamp.campaign.same_launches import SameLaunches
 from tunecamp.campaign.space import Space
 from tunecamp.family import Config, Value
 from tunecamp.judge.evidence import unsafe_arms
@@ -54,8 +56,8 @@ class Target:
     entry: PlannedEntry
     spots: list[Case]
     """The cases that it is searched on: one dtype of each. Finals add the other dtypes."""
-    eligible: dict[int, bool] = field(default_factory=dict)
-    """By index in the space, for the configs that the family has been asked about."""
+    objections: dict[str, str | None] = field(default_factory=dict)
+    """For each config that the family has been asked about, why its `skip` rules it out here."""
     donor_failure: str = ""
     unmeasured: str = ""
     tried: dict[str, Config] = field(default_factory=dict)
@@ -92,7 +94,9 @@ class Board:
         self.targets = [Target(entry, _spots(entry)) for entry in entries if entry.choose]
         self.skipped: Counter[str] = Counter()
         self.suggestions: dict[str, list[dict[str, Value]]] = {}
+        self.same_launches = SameLaunches(family.name, family.space.parameters)
         self._unsafe: dict[str, Row] = {}
+        self._unsafe_where_allowed: set[str] = set()
         self._spilling: set[str] = set()
         self._in_space = set(family.space.ids)
 
@@ -129,7 +133,7 @@ class Board:
         for target, job in jobs:
             if (row := answers.get(job.key)) is None or row.status == "ok":
                 continue
-            self._learn(row)
+            self._learn(job, row)
             if row.status in DONOR_INVALID:
                 target.donor_failure = _told_of_donor(row)
                 failed.add(row.config)
@@ -175,7 +179,8 @@ class Board:
                 target.failures["out of time"] += 1  # Or a replay has no such row.
                 continue
             results[target].setdefault(row.config, []).append(row)
-            self._learn(row)
+            self._learn(job, row)
+            self.same_launches.add(target.entry.id, job.config, job.donor, row)
             if row.status != "ok":
                 target.failures[row.status] += 1
             if row.donor_status == "wrong_result" and not target.donor_failure:
@@ -187,13 +192,30 @@ class Board:
         return results
 
     def untried(self, target: Target, configs: Iterable[Config]) -> list[Config]:
-        known = {config_id(target.entry.donor), *target.tried, *self._unsafe}
+        """Those of the configs that the target has not tried, and may."""
+        known = {config_id(target.entry.donor), *target.tried, *self._distrusted(target)}
         by_id = {config_id(config): config for config in configs}
-        return [
+        fresh = [
             config
             for identity, config in by_id.items()
             if identity not in known and (identity in self._in_space or not self.family.confined)
         ]
+        return self.allowed(target, fresh)
+
+    def allowed(self, target: Target, configs: Iterable[Config]) -> list[Config]:
+        """Those that the family's `skip` rules out on none of the entry's cases.
+
+        Whatever is tried may be shipped, and is then launched on all of those.
+        """
+        by_id = {config_id(config): config for config in configs}
+        asking = [identity for identity in by_id if identity not in target.objections]
+        for case in {c.id: c for c in target.entry.choose + target.entry.hold}.values():
+            if asking:
+                reasons = self.family.objections(case, [by_id[identity] for identity in asking])
+                target.objections |= zip(asking, reasons, strict=True)
+                self.skipped.update(filter(None, reasons))
+                asking = [identity for identity in asking if not target.objections[identity]]
+        return [config for identity, config in by_id.items() if not target.objections[identity]]
 
     def suggested(self, target: Target) -> list[Config]:
         """A bucket's spots take turns, and together get no more than the most of any one."""
@@ -204,35 +226,41 @@ class Board:
         in_turn = filter(None, itertools.chain(*itertools.zip_longest(*each)))
         layouts = len({case.layout for case in target.spots})
         distinct = list({config_id(config): config for config in in_turn}.values())
-        return self.untried(target, distinct[: layouts * max(map(len, each))])
+        return self.untried(target, self.allowed(target, distinct)[: layouts * max(map(len, each))])
 
     def draw(self, target: Target, order: Iterable[int], count: int | None) -> list[Config]:
-        """The first `count` configs of the space, in that order, that are untried and eligible.
+        """The first `count` configs of the space, in that order, that are untried and allowed.
 
         The family is asked only about as many as it takes, since a space may hold very many.
         """
         space, drawn = self.family.space, list[Config]()
-        known = {config_id(target.entry.donor), *target.tried, *self._unsafe}
+        known = {config_id(target.entry.donor), *target.tried, *self._distrusted(target)}
         fresh = (index for index in order if space.ids[index] not in known)
         while count is None or len(drawn) < count:
             if not (batch := list(itertools.islice(fresh, _ASKED_AT_ONCE))):
                 break
-            self._screen(target, [index for index in batch if index not in target.eligible])
-            drawn += [space.configs[index] for index in batch if target.eligible[index]]
+            drawn += self.allowed(target, [space.configs[index] for index in batch])
         return drawn[:count]
 
     def ranked(self, target: Target) -> list[Config]:
         """The configs that worked, best first."""
         ids = sorted(target.scores, key=lambda identity: (-target.scores[identity], identity))
-        return [target.tried[identity] for identity in ids if identity not in self._unsafe]
+        return [
+            target.tried[identity] for identity in ids if identity not in self._distrusted(target)
+        ]
 
     def suspicion(self, donor: Config) -> str:
         """What a donor's config has done on some shape of the family, if that was unsafe."""
         row = self._unsafe.get(config_id(donor))
         return _told_of_donor(row) if row else ""
 
-    def trusts(self, config: Config) -> bool:
-        return config_id(config) not in self._unsafe
+    def trusts(self, target: Target, config: Config) -> bool:
+        return config_id(config) not in self._distrusted(target)
+
+    def _distrusted(self, target: Target) -> Collection[str]:
+        """A donor's config is measured even where `skip` rules it out. Failing there is no mark
+        against it for a pin that allows it, but it is for a bucket, which serves every shape."""
+        return self._unsafe_where_allowed if target.entry.pinned else self._unsafe
 
     def _worthwhile(self, target: Target, configs: Iterable[Config]) -> list[Config]:
         """Spills come with the tile, not the shape, so one bad loss to them is enough to know."""
@@ -245,19 +273,12 @@ class Board:
                 kept.append(config)
         return kept
 
-    def _learn(self, row: Row) -> None:
+    def _learn(self, job: Job, row: Row) -> None:
         for arm in unsafe_arms(row):
             self._unsafe.setdefault(arm.config, arm)
-
-    def _screen(self, target: Target, indices: list[int]) -> None:
-        """A bucket's shapes differ, so a config needs only half of them in its favour."""
-        configs = [self.family.space.configs[index] for index in indices]
-        opinions = [self.family.objections(case, configs) for case in target.spots if configs]
-        for index, *objections in zip(indices, *opinions, strict=True):
-            reasons = list(filter(None, objections))
-            target.eligible[index] = 2 * len(reasons) <= len(objections)
-            if not target.eligible[index]:
-                self.skipped[reasons[0]] += 1
+            is_donor = job.stage == "donor" or arm.config == row.donor_config
+            if not (is_donor and self.family.objections(job.case, [json.loads(arm.config)])[0]):
+                self._unsafe_where_allowed.add(arm.config)
 
 
 def _told_of_donor(row: Row) -> str:

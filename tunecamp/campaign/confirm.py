@@ -17,6 +17,7 @@ _SWEEP_AGAIN = "Run `tunecamp sweep CAMPAIGN` again; it reuses whatever still ap
 
 
 def require_sweep(records: Records) -> None:
+    records.require_whole()
     if records.state.picks is None or "sweep" in records.state.unfinished:
         raise InputError(
             f"{records.folder}: the sweep has not finished, or has failures to try again.",

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import tunecamp
 from tunecamp import codec
@@ -24,6 +25,7 @@ from tunecamp.shapes import Shape
 from tunecamp.shapes.lists import ShapeList, read_shapes
 from tunecamp.store.state import TUNING_STACK
 from tunecamp.tables import TableSet, read_tables
+from tunecamp.values import stored
 
 _MAX_BYTES = 2**20
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
@@ -32,7 +34,7 @@ _NAME_DEMAND = "must be letters, digits and . _ + -, and start with a letter or 
 STARTER_DONOR = "bundled:portable"
 NO_DONOR = "kernels:default"
 
-GridOverride = dict[str, list[Value] | Value]
+GridOverride = dict[str, list[Value | list[Any] | dict[str, Any]] | Value]
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Contents:
             require(getattr(self, key) != [], key, "must not be empty; leave it out to get all")
         for family, override in self.space.items():
             require(bool(override), f"space.{family}", "must not be empty")
+            require(stored(override) == override, f"space.{family}", "must hold only JSON values")
         for name, stack in self.stacks.items():
             require(bool(NAME.fullmatch(name)), f"stacks.{name}", _NAME_DEMAND)
             for variable in stack.env:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tunecamp.bench.interface import Rig
 from tunecamp.campaign.catalog import FamilyView, choose_families, default_donor
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.plan import Planner, shapes_for
+from tunecamp.campaign.source import kernel_files, nearby
 from tunecamp.campaign.workbench import Workbench
 from tunecamp.errors import InputError
 from tunecamp.family import for_backend
@@ -37,6 +39,7 @@ class Outset:
         campaign = bench.campaign
         donor, base = campaign.donor(), campaign.base()
         campaign.shapes()
+        bench.records.require_whole()
         refuse_other_tables(bench.records, donor, base)
         rig = bench.open(campaign.stacks([]))[TUNING_STACK]
         donor = donor or campaign.kernels().laid_out(default_donor(rig))
@@ -95,9 +98,13 @@ class Outset:
             spaces={name: family.grids for name, family in self.families.items()},
             calls={shape.key: count for shape, count in campaign.calls().items()},
             notes=notes,
+            kernel_files=kernel_files(self.rig.ask("sources")),
         )
 
     def record(self, bench: Workbench, state: State) -> None:
+        kernels = self.campaign.kernels()
+        if kernels.path and not kernels.checkout:
+            state.kernels_path = nearby(Path(kernels.path), bench.records.folder)
         if bench.records.started:
             _resume(bench, state)
         else:
@@ -183,11 +190,14 @@ def _resume(bench: Workbench, planned: State) -> None:
             del state.stacks[name]
         # Other stacks keep their say, and must be confirmed again under the new conditions.
         stack.identity = replace(stack.identity, kernels_sha256=now.identity.kernels_sha256)
-        stack.instrument = replace(stack.instrument, cache=now.instrument.cache)
+        cache, spacing = now.instrument.cache, now.instrument.spacing
+        stack.instrument = replace(stack.instrument, cache=cache, spacing=spacing)
     for field in (
         "name",
         "arch",
         "kernels",
+        "kernel_files",
+        "kernels_path",
         "search",
         "timing",
         "rule",
@@ -208,6 +218,5 @@ def what_changed(before: StackState, now: StackState) -> str | None:
     if before.identity.fingerprint != now.identity.fingerprint:
         return f"the software has changed from {before.identity} to {now.identity}"
     if before.setup != now.setup:
-        old, new = before.instrument, now.instrument
-        return f"timing has changed from {old.mode}, {old.cache} to {new.mode}, {new.cache}"
+        return f"timing has changed from {before.instrument} to {now.instrument}"
     return None

@@ -146,9 +146,8 @@ class Repeats:
             donor = self._state.rival(entry)
             for case in entry.hold:
                 band = self._bands.get((entry.family, case.id, config_id(entry.donor)))
-                jobs.append(
-                    Job("confirm", entry.family, case, config, donor, rounds, repeat, 0, band)
-                )
+                job = Job("confirm", entry.family, case, config, donor, rounds, repeat, 0, band)
+                jobs.append(replace(job, candidate=True))
         return self._bound(stack, jobs)
 
     def _bound(self, stack: str, jobs: list[Job]) -> list[Job]:
@@ -239,7 +238,8 @@ class Repeats:
             suitable = own or [replace(job, card=card) for job in in_band]
             for model in itertools.islice(itertools.cycle(suitable), max(count, 0)):
                 serial = first_serial + len(jobs)
-                jobs.append(replace(model, stage=stage, config=model.donor or {}, serial=serial))
+                mirror = replace(model, stage=stage, config=model.donor or {}, candidate=False)
+                jobs.append(replace(mirror, serial=serial))
         return jobs
 
     def _choose_rounds(self, stack: str) -> int:

@@ -89,9 +89,9 @@ def replay(records: Records, search: Search) -> Replayed:
 def _board(name: str, state: State, trials: _Trials, seed: int) -> Board:
     space = Space(state.spaces[name], state.tuning.identity.backend, seed)
     entries = [
-        replace(entry, limit=None, choose=[c for c in entry.choose if (name, c.id) in trials])
-        for entry in state.entries
-        if entry.family == name
+        replace(e, limit=None, hold=[], choose=[c for c in e.choose if (name, c.id) in trials])
+        for e in state.entries
+        if e.family == name
     ]
     return Board(_StoredFamily(name, space, state, trials), entries, state.rule)
 

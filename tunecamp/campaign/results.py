@@ -15,12 +15,13 @@ from tunecamp.campaign.outset import incumbent
 from tunecamp.errors import CheckError, InputError
 from tunecamp.family import Config
 from tunecamp.judge import evidence
-from tunecamp.judge.caveats import caveats
+from tunecamp.judge.caveats import caveats, once_wrong
 from tunecamp.judge.decide import decide
 from tunecamp.judge.routing import RoutedKey, decide_routes
 from tunecamp.judge.verdict import Verdict
 from tunecamp.settings import Rule
 from tunecamp.store.digest import short_hash, spelled
+from tunecamp.store.integrity import Damage
 from tunecamp.store.records import Records
 from tunecamp.store.state import PlannedEntry, config_id
 from tunecamp.tables import EntryId, TableSet
@@ -41,12 +42,8 @@ class Results:
         self.records = records
         self.state = records.state
         self.rows = list(filter(evidence.has_a_say, records.rows(evidence.STAGES)))
-        emitted = self._current_manifest = self._read_manifest()
-        self.rule = rule or (
-            codec.load(Rule, emitted.get("rule"), str(self.manifest_path))
-            if emitted
-            else self.state.rule
-        )
+        self._current_manifest = self._read_manifest()
+        self.rule = rule or self.folder_rule
         self.evidence = evidence.Evidence(self.state, self.rows, self.rule.repeats)
 
     @property
@@ -56,6 +53,22 @@ class Results:
     @property
     def manifest_path(self) -> Path:
         return self.tables_folder / MANIFEST
+
+    @property
+    def folder_rule(self) -> Rule:
+        """The rule of the tables in the record folder if they are current, or else `confirm`'s."""
+        if self._current_manifest is None:
+            return self.state.rule
+        return codec.load(Rule, self._current_manifest.get("rule"), str(self.manifest_path))
+
+    @property
+    def stamp(self) -> str:
+        """What a report in the record folder carries if it describes that folder's tables."""
+        return short_hash(self._digest, spelled("Rule", self.folder_rule))
+
+    @cached_property
+    def damage(self) -> list[Damage]:
+        return self.records.damage()
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -135,6 +148,7 @@ class Results:
     def notes(self) -> list[str]:
         notes = caveats(self.state, self.rows, self.verdicts, self.rule)
         notes += self._set_aside()
+        notes += once_wrong(self.state, self.records.measurements.wrong_results(), self.shipping)
         if self.state.routes and not self.routed_keys:
             notes.append(
                 "Routing was timed with other configs, and is not used. Run `route` again."
@@ -197,6 +211,8 @@ class Results:
         return "audit-donor" if self._current_manifest else "emit-tables"
 
     def require_confirmed(self, *, routes: bool = True) -> None:
+        if self.damage:
+            self.records.require_whole()
         if (stage := self.next_stage) not in ("sweep", "confirm", "route" if routes else None):
             return
         contests = (c.verdict for key in self.routed_keys for c in key.contests)
@@ -282,6 +298,7 @@ class Results:
                     **asdict(stack.identity),
                     "mode": stack.instrument.mode,
                     "cache": stack.instrument.cache,
+                    "spacing": stack.instrument.spacing,
                     "rounds": stack.rounds,
                 }
                 for name, stack in state.confirming.items()

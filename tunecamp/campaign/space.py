@@ -12,7 +12,7 @@ import numpy as np
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Config, Grid, Value, for_backend
 from tunecamp.store.state import config_id
-from tunecamp.worker.messages import grid_values
+from tunecamp.values import grid_values
 
 MAX_CONFIGS = 100_000
 _FARTHEST_NEIGHBOUR = 2
@@ -66,9 +66,13 @@ class Space:
         self.ids = [config_id(config) for config in self.configs]
         self._axes: dict[str, list[Value]] = {}
         for name in dict.fromkeys(name for grid in grids for name in grid):
-            values = dict.fromkeys(value for grid in grids for value in grid.get(name, ()))
-            self._axes[name] = sorted(values, key=_rank)
+            values = {_rank(value): value for grid in grids for value in grid.get(name, ())}
+            self._axes[name] = sorted(values.values(), key=_rank)
         self._places = np.array([self._place(config) for config in self.configs])
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(self._axes)
 
     def neighbours(self, config: Config) -> list[int]:
         """The configs that are at most two steps from `config`, nearest first.
@@ -93,5 +97,8 @@ class Space:
         ]
 
 
-def _rank(value: Value) -> tuple[float, str]:
+def _rank(value: object) -> tuple[float, str]:
+    """Numbers go by size, and so do tiles such as [8, 32], by their number of elements."""
+    if isinstance(value, list) and all(isinstance(each, int | float) for each in value):
+        return math.prod(value), str(value)
     return (value, "") if isinstance(value, int | float) else (math.inf, str(value))

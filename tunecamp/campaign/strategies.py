@@ -34,7 +34,13 @@ def protocol(board: Board, search: Search) -> Move[Contestants]:
     """Every eligible config on a few shapes; then the same few finalists on all the shapes."""
     coarse = spread(board.open, search.coarse_shapes)
     yield from board.attempt({target: _sample(board, target, None) for target in coarse})
-    return dict.fromkeys(board.open, _cover(board, coarse, search.finalists))
+    finalists = _cover(board, coarse, search.finalists)
+    return {
+        target: board.allowed(target, finalists)
+        or board.ranked(target)
+        or ([] if target.tried else _sample(board, target, search.finalists))
+        for target in board.open
+    }
 
 
 def race(board: Board, search: Search) -> Move[Contestants]:
@@ -98,7 +104,9 @@ def anytime(board: Board, search: Search, budget: Budget) -> Move[Contestants]:
                 del due[target]
     # A target that time never reached takes the others' winners to the finals.
     winners = _cover(board, board.open, search.finalists)
-    return {t: board.ranked(t) or winners or _next_few(board, t) for t in board.open}
+    return {
+        t: board.ranked(t) or board.allowed(t, winners) or _next_few(board, t) for t in board.open
+    }
 
 
 def _next_few(board: Board, target: Target) -> list[Config]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from tunecamp import codec
 from tunecamp.campaign.backing import Backing
 from tunecamp.campaign.results import Results
+from tunecamp.campaign.source import mismatch_with
+from tunecamp.campaign.stamp import stamped_reports
 from tunecamp.errors import InputError
 from tunecamp.judge.rule import stricter
 from tunecamp.settings import Rule
@@ -44,9 +46,11 @@ def audit_with_records(
     records: Records,
     manifest: Mapping[str, Any] | None = None,
     least: Rule | None = None,
+    kernels: Sequence[str] = (),
 ) -> Support:
     """`donor` is the records' donor or, for a follow-up, their base. With `least`, the rule is
-    raised to it, and the base is not taken on trust."""
+    raised to it, and the base is not taken on trust. `kernels` say where the source lies that
+    the tables are meant for."""
     own = Results(
         records, codec.load(Rule, manifest.get("rule"), "the manifest") if manifest else None
     )
@@ -67,6 +71,10 @@ def audit_with_records(
         against_donor = audit(tables, own.donor, manifest).problems
         result.problems += [p for p in against_donor if p.kind == "manifest_mismatch"]
     backing = Backing(tables, donor, results)
+    result.problems += [Finding(kind, _EVERY_FAMILY, message) for kind, message in own.damage]
+    result.problems += _outdated_reports(own)
+    if kernels and (found := mismatch_with(own.state, kernels)):
+        result.problems.append(Finding("kernels_mismatch", _EVERY_FAMILY, found.message))
     result.problems += [*_other_tables(tables, donor, own), *backing.problems()]
     if manifest:
         result.problems += _misquoted(manifest, own.so_far.manifest)
@@ -80,6 +88,16 @@ def audit_with_records(
     result.notes += [Finding("caveat", _EVERY_FAMILY, n) for n in results.notes if n not in said]
     result.notes += backing.notes
     return Support(result, rule, backing.supported, backing.confirmed)
+
+
+def _outdated_reports(results: Results) -> Iterator[Finding]:
+    for path, stamp in stamped_reports(results.records.folder):
+        if stamp not in (None, results.stamp):
+            message = (
+                f"{path.name} describes other verdicts than the record folder's tables have now. "
+                "`tunecamp emit-tables` renews it."
+            )
+            yield Finding("outdated_report", _EVERY_FAMILY, message)
 
 
 def _named(tables: TableSet, donor: TableSet, results: Results) -> tuple[TableSet, TableSet]:

@@ -10,6 +10,7 @@ from tunecamp.campaign.board import Board, Move
 from tunecamp.campaign.budget import Budget
 from tunecamp.campaign.finals import finals
 from tunecamp.campaign.outset import Outset
+from tunecamp.campaign.same_launches import ADVICE, SAME_AS_DONOR
 from tunecamp.campaign.strategies import STRATEGIES, anytime
 from tunecamp.campaign.workbench import Workbench
 from tunecamp.errors import CheckError
@@ -27,6 +28,8 @@ _TITLES = {
 def sweep(bench: Workbench, budget_s: float | None = None) -> None:
     """Raises CheckError, with everything recorded, if the result cannot become a table."""
     began = bench.clock.now()
+    if bench.records.start_over_if_emptied():
+        bench.progress.note("The folder's measurements are gone, so everything is measured again.")
     outset = Outset.of(bench)
     entries, notes = outset.plan()
     outset.record(bench, outset.state(entries, notes))
@@ -77,6 +80,9 @@ def _search(bench: Workbench, outset: Outset, began: float) -> None:
 
     state.picks = drive([search_family(board, state, budget) for board in boards], answer)
     state.skipped = {b.family.name: dict(b.skipped) for b in boards if b.skipped}
+    state.sweep_notes = [note for board in boards for note in board.same_launches.notes()]
+    for note in state.sweep_notes:
+        bench.progress.note(note)
     complete = state.search.strategy == "exhaustive" and budget is None
     state.suggested = {b.family.name: b.suggestions for b in boards} if complete else {}
     if budget and (over_s := budget.overrun_s):
@@ -129,11 +135,18 @@ def _refuse_unusable(state: State) -> None:
     picks = [(entry, state.pick(entry)) for entry in state.entries if entry.choose]
     if lost := [(e, pick) for e, pick in picks if pick.donor_failure and not pick.candidates]:
         entry, pick = lost[0]
+        inexact = "wrong_result" in pick.donor_failure and "only some" not in pick.donor_failure
+        loosen = " If so large an error is expected, set the family's `tolerance`." * inexact
         raise CheckError(
             f"No config works for {len(lost)} of the entries. For {entry.id}, "
             f"{pick.donor_failure}, and {pick.remark}.",
-            "Correct the kernel or widen [space]. If the machine was at fault, add --retry-failed.",
+            f"Correct the kernel or widen [space].{loosen} If the machine was at fault, add "
+            "--retry-failed.",
         )
+    measured = [(entry, pick) for entry, pick in picks if not pick.unmeasured]
+    if measured and all(pick.remark == SAME_AS_DONOR for _, pick in measured):
+        cause = f"Nothing could be tuned. For {measured[0][0].id}, {SAME_AS_DONOR}."
+        raise CheckError(cause, ADVICE)
     if all(pick.unmeasured for _, pick in picks):
         raise CheckError(
             f"Nothing could be measured. For {picks[0][0].id}, {picks[0][1].unmeasured}.",

@@ -66,7 +66,7 @@ class Workbench:
         self.progress.begin(title, len(missing))
         voided = self._voided
         for row in self._meter(stack, rig).measure(missing):
-            self.records.measurements.append(row)
+            self.records.append(row)
             if row.status != "disturbed":
                 known[row.key] = row
                 self.progress.advance()
@@ -77,7 +77,7 @@ class Workbench:
         """Runs it again from the records whenever the guard finds that some of them are void."""
         state = self.records.state
         state.unfinished = sorted({*state.unfinished, name})
-        self.records.save()
+        self.records.checkpoint()
         try:
             while True:
                 try:
@@ -98,7 +98,7 @@ class Workbench:
         seconds, now = self.records.state.seconds, time.monotonic()
         seconds[stage] = round(seconds.get(stage, 0.0) + now - self._lap, 1)
         self._lap = now
-        self.records.save()
+        self.records.checkpoint()
 
     def _meter(self, name: str, rig: Rig) -> Meter | FleetMeter:
         if name not in self._meters:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -58,6 +59,15 @@ def audit_donor(
     min_gain: Annotated[
         float | None, typer.Option("--min-gain", help="With --rule: demand at least this gain.")
     ] = None,
+    kernels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--kernels",
+            metavar="PATH|MODULE",
+            help="With --records: fail unless these kernels, or those in this checkout, have the "
+            "source that was measured. May be repeated, to add a library's folder.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that tables keep their donor's structure and, where not tuned, its bytes."""
@@ -70,7 +80,12 @@ def audit_donor(
         raise InputError("--min-gain raises the bar of a rule, and none is named.", "Add --rule.")
     checked: Audit | Support
     if records is not None:
-        checked = _against_records(records, tables, donor, manifest, rule, min_gain)
+        checked = _against_records(records, tables, donor, manifest, rule, min_gain, kernels or [])
+    elif kernels:
+        raise InputError(
+            "--kernels is checked against the source hash in the records.",
+            "Name their folder with --records.",
+        )
     elif rule is not None:
         raise InputError("A rule needs samples to judge.", "Name their folder with --records.")
     elif tables is None or donor is None:
@@ -95,6 +110,7 @@ def _against_records(
     manifest: Path | None,
     rule: str | None,
     min_gain: float | None,
+    kernels: list[str],
 ) -> Support:
     from tunecamp import codec
     from tunecamp.campaign.results import MANIFEST, TABLES
@@ -115,13 +131,18 @@ def _against_records(
                 f"{folder}: these records have no tables yet.",
                 "Run `tunecamp emit-tables` first, or name the TABLES to check.",
             )
-        manifest = manifest or folder / TABLES / MANIFEST
+        if manifest is None and not (manifest := folder / TABLES / MANIFEST).exists():
+            raise InputError(
+                f"{manifest}: the manifest is missing.",
+                f"Write it again with `tunecamp emit-tables --records {shlex.quote(str(folder))}`.",
+            )
     return audit_with_records(
         read_tables(tables or folder / TABLES),
         read_tables(donor) if donor else frozen,
         records,
         read_manifest(manifest) if manifest else None,
         least,
+        kernels,
     )
 
 

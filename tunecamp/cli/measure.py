@@ -182,6 +182,7 @@ def _finish(campaign: Path, records: Records, as_json: bool) -> None:
     from tunecamp.campaign.support import audit_with_records
     from tunecamp.cli import render
     from tunecamp.cli.audit import show_audit
+    from tunecamp.cli.results import write_tables
     from tunecamp.report.output import write
     from tunecamp.report.sections import Report
     from tunecamp.tables import read_tables
@@ -189,9 +190,9 @@ def _finish(campaign: Path, records: Records, as_json: bool) -> None:
 
     with records.owned():
         results = Results(records, records.state.rule)
-        manifest = results.write_tables()
+        manifest, _ = write_tables(results)
         made = Report(results)
-        text, page = write(records.folder, made.document)
+        text, page = write(records.folder, made.document, results.stamp)
     folder = results.tables_folder
     read_back(Campaign.read(campaign), records.state, folder)
     checked = audit_with_records(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tunecamp.bench.cluster import ray_hosts
@@ -12,10 +13,12 @@ from tunecamp.bench.host import LocalHost
 from tunecamp.bench.local import Assignment
 from tunecamp.bench.machine import LocalMachine, Machine
 from tunecamp.campaign.file import Campaign
+from tunecamp.campaign.source import edit_since_tuning
 from tunecamp.campaign.workbench import Workbench
 from tunecamp.cli.options import Placement
 from tunecamp.cli.progress import shown_progress
 from tunecamp.errors import InputError, InterruptError
+from tunecamp.judge.caveats import BACK_TO_BACK
 from tunecamp.progress import Progress
 from tunecamp.store.records import Records
 
@@ -61,20 +64,34 @@ def _machine(campaign: Campaign, where: Placement, progress: Progress) -> Iterat
             yield machine
 
 
+def _timed_as_begun(campaign: Campaign, records: Records, progress: Progress) -> Campaign:
+    """Records that were begun back to back go on that way, so that their rows are not lost.
+
+    The campaign file can say otherwise. After an edit of the kernels they are lost in any case.
+    """
+    contents = campaign.contents
+    if contents.timing.spacing is not None or not records.started:
+        return campaign
+    spacing = records.state.tuning.instrument.spacing
+    if spacing == "apart" or edit_since_tuning(records, campaign.kernels()):
+        return campaign
+    progress.note(BACK_TO_BACK)
+    timing = replace(contents.timing, spacing=spacing)
+    return replace(campaign, contents=replace(contents, timing=timing))
+
+
 @contextmanager
 def workbench(
     campaign: Campaign, records: Records, device: str | Placement | None, retry_failed: bool = False
 ) -> Iterator[Workbench]:
     where = device if isinstance(device, Placement) else Placement.of(device, None)
     try:
-        with (
-            records.owned(),
-            shown_progress() as progress,
-            _machine(campaign, where, progress) as machine,
-        ):
-            if retry_failed:
-                records.retry_failed()
-            yield Workbench(campaign, records, machine, progress)
+        with records.owned(), shown_progress() as progress:
+            campaign = _timed_as_begun(campaign, records, progress)
+            with _machine(campaign, where, progress) as machine:
+                if retry_failed:
+                    records.retry_failed()
+                yield Workbench(campaign, records, machine, progress)
     except KeyboardInterrupt:
         raise InterruptError(
             "Interrupted.", "Finished measurements are kept; the same command resumes."

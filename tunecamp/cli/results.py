@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tunecamp.cli.options import AsJson, MaybeCampaignFile, RecordsFolder
+from tunecamp.errors import InputError
 
 if TYPE_CHECKING:
+    from tunecamp.campaign.results import Results
     from tunecamp.store.records import Records
 
 
@@ -52,6 +54,8 @@ def emit_tables(
     from tunecamp.campaign.results import Results
     from tunecamp.cli import render
     from tunecamp.cli.opening import find_records
+    from tunecamp.report.output import write
+    from tunecamp.report.sections import Report
     from tunecamp.report.summary import summarise
     from tunecamp.settings import Rule
     from tunecamp.tables.read import name_within
@@ -68,7 +72,11 @@ def emit_tables(
     }
     given = {key: value for key, value in flags.items() if value is not None}
     results = Results(found, codec.load(Rule, asdict(usual) | given, "The rule's options"))
-    manifest = results.write_tables(out, force=force)
+    manifest, outdated = write_tables(results, out, force=force)
+    if outdated:
+        own = results if results.rule == results.folder_rule else Results(found)
+        text, page = write(found.folder, Report(own).document, own.stamp)
+        typer.echo(f"The report was outdated, and is written again: {text}, {page}", err=True)
     if file and (served := read_back(file, results.state, manifest.parent)):
         typer.echo(f"The library's own loader serves all {served} entries.", err=True)
     elsewhere: list[str | Path] = []
@@ -81,7 +89,7 @@ def emit_tables(
                 err=True,
             )
     document = {
-        **summarise(results),
+        **_with_warning(summarise(results), campaign, found),
         "next_stage": "audit-donor",
         "tables": str(manifest.parent),
         "manifest": str(manifest),
@@ -116,10 +124,45 @@ def report(
     results = Results(find_records(campaign, records))
     results.require_confirmed()
     made = Report(results)
-    text, page = write(results.records.folder, made.document)
+    text, page = write(results.records.folder, made.document, results.stamp)
     following = render.next_command(results.next_stage, None, results.records.folder)
-    document = {**made.summary, "report": str(text), "html": str(page), "next": following}
+    summary = _with_warning(made.summary, campaign, results.records)
+    document = {**summary, "report": str(text), "html": str(page), "next": following}
     render.close(document, as_json, f"Report: {text}, {page}")
+
+
+def write_tables(
+    results: Results, out: Path | None = None, *, force: bool = False
+) -> tuple[Path, bool]:
+    """Gives the manifest's path, and whether an outdated report has been cleared away."""
+    from tunecamp.report.output import clear_outdated
+
+    before = results.stamp if results.next_stage == "audit-donor" else None
+    manifest = results.write_tables(out, force=force)
+    changed = out is None and results.stamp != before
+    cleared = clear_outdated(results.records.folder, results.stamp, tables_changed=changed)
+    for path, kept in cleared.items():
+        if kept is not None:
+            typer.echo(f"{path} is outdated. Since it was edited, it is kept as {kept}.", err=True)
+    return manifest, bool(cleared)
+
+
+def _with_warning(
+    summary: dict[str, Any], campaign: Path | None, records: Records
+) -> dict[str, Any]:
+    """Adds whether the kernels have been edited since they were measured."""
+    from contextlib import suppress
+
+    from tunecamp.campaign.file import Campaign
+    from tunecamp.campaign.source import edit_since_tuning
+
+    kernels = None
+    if campaign is not None and campaign.is_file():
+        with suppress(InputError):  # These commands need only the records.
+            kernels = Campaign.read(campaign).kernels()
+    edit = edit_since_tuning(records, kernels)
+    warnings = [f"Warning: {edit} Run the campaign again."] if edit else []
+    return {**summary, "kernels_changed": bool(edit), "notes": [*summary["notes"], *warnings]}
 
 
 def show_status(campaign: Path | None, records: Records, as_json: bool) -> None:
@@ -127,6 +170,6 @@ def show_status(campaign: Path | None, records: Records, as_json: bool) -> None:
     from tunecamp.cli import render
     from tunecamp.report.summary import summarise
 
-    summary = summarise(Results(records))
+    summary = _with_warning(summarise(Results(records)), campaign, records)
     following = render.next_command(summary["next_stage"], campaign, records.folder)
     render.close({**summary, "next": following}, as_json)

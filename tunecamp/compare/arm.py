@@ -76,10 +76,10 @@ def _words(text: str) -> list[str]:
         raise _fault(text, "a quotation mark is never closed", "Close it.") from error
 
 
-def _value(text: str) -> Value:
+def _value(text: str) -> Any:
     spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
     with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(spelt, parse_constant=str), int | float | None):
+        if not isinstance(value := json.loads(spelt, parse_constant=str), str):
             return value
     return text
 

@@ -18,6 +18,7 @@ from tunecamp.store.lock import lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import CONFIRM_STAGES, SWEEP_STAGES, Key, Row
 from tunecamp.store.state import FORMAT, as_json
+from tunecamp.worker.messages import Spacing
 
 _STATE = "comparison.json"
 
@@ -25,7 +26,14 @@ _STATE = "comparison.json"
 @dataclass
 class _State:
     void_levels: list[str] = field(default_factory=list)
+    spacing: Spacing = "back_to_back"
+    """Format 1 does not have this field, and its calls were all timed back to back."""
     format: int = FORMAT
+
+
+def stored_spacing(folder: Path | None) -> Spacing | None:
+    """How the calls of the comparison in `folder` have been timed, if it holds one."""
+    return _read_state(folder / _STATE).spacing if folder and (folder / _STATE).exists() else None
 
 
 class Ledger:
@@ -39,13 +47,15 @@ class Ledger:
 
     @classmethod
     @contextmanager
-    def opened(cls, folder: Path | None) -> Iterator[Ledger]:
+    def opened(cls, folder: Path | None, spacing: Spacing) -> Iterator[Ledger]:
         if folder is None:
             yield cls(None)
             return
-        with _owned(folder):
+        with _owned(folder, spacing):
             ledger = cls(folder)
             assert ledger._measurements is not None
+            ledger._state.spacing, ledger._state.format = spacing, FORMAT
+            _write_state(folder, ledger._state)
             try:
                 yield ledger
                 ledger._measurements.compact()
@@ -81,7 +91,7 @@ class Ledger:
 
 
 @contextmanager
-def _owned(folder: Path) -> Iterator[None]:
+def _owned(folder: Path, spacing: Spacing) -> Iterator[None]:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / _STATE).exists():
@@ -90,7 +100,7 @@ def _owned(folder: Path) -> Iterator[None]:
                     f"{folder}: the folder is not empty, and holds no comparison.",
                     "Name a new or empty folder with --records.",
                 )
-            _write_state(folder, _State())
+            _write_state(folder, _State(spacing=spacing))
     lock = lock_folder(folder)
     try:
         yield

@@ -15,7 +15,7 @@ from tunecamp.bench.meter import Meter
 from tunecamp.bench.redact import without_paths
 from tunecamp.bench.shared import SharedMachine, SharedRig
 from tunecamp.compare.contest import Contest, Pairing
-from tunecamp.compare.ledger import Ledger
+from tunecamp.compare.ledger import Ledger, stored_spacing
 from tunecamp.compare.observed import Comparison
 from tunecamp.compare.plan import Plan, plan, read_lists
 from tunecamp.compare.predicate import Predicate
@@ -25,6 +25,7 @@ from tunecamp.compare.tally import Tally, observe
 from tunecamp.compare.tuning import tune
 from tunecamp.compare.venue import Venue
 from tunecamp.errors import CheckError, InputError
+from tunecamp.judge.caveats import BACK_TO_BACK
 from tunecamp.progress import Progress
 from tunecamp.shapes.listed import DTYPES
 from tunecamp.store.digest import short_hash
@@ -45,6 +46,7 @@ def measure(
     for note in assumed:  # Now too, before any time is spent on a wrong assumption.
         progress.note(note)
     timing, dtypes = study.campaign.contents.timing, list(dict.fromkeys(DTYPES.values()))
+    timing = replace(timing, spacing=timing.spacing or stored_spacing(records))
     assignment = Assignment(study.campaign.kernels(), device, timing, dtypes)
     with SharedMachine(assignment, progress) as machine:
         arena = _Arena(study, machine, progress)
@@ -54,7 +56,7 @@ def measure(
             for trial in planned.trials:
                 predicate(trial.fields)
         arena.calibrate()
-        with Ledger.opened(records) as ledger:
+        with Ledger.opened(records, timing.spacing or "apart") as ledger:
             if arena.tune(planned, ledger):
                 planned = plan(arena.sides, listed)
             tallies = arena.contest(planned, band, ledger)
@@ -124,7 +126,7 @@ class _Arena:
                 "kernels_sha256": side.rig.identity.kernels_sha256,
                 "software": str(side.rig.identity),
                 "device": side.rig.identity.device,
-                "timing": f"{side.rig.instrument.mode}, {side.rig.instrument.cache}",
+                "timing": str(side.rig.instrument),
             }
             for role, side in self.sides.items()
         }
@@ -137,6 +139,8 @@ class _Arena:
                 "Both revisions' kernels have the same source. A revision does not replace a "
                 "library that is installed outside the repository."
             )
+        if ours.rig.instrument.spacing == "back_to_back":
+            yield BACK_TO_BACK
         if ours.rig.identity.backend == "cpu":
             yield "These are the interpreter's times, which predict nothing about a GPU."
 

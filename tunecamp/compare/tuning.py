@@ -53,7 +53,7 @@ def _search(board: Board, search: Search, rounds: int) -> Move[dict[str, Config]
     for target, configs in finalists.items():
         paired = not target.donor_failure
         least = 1.0 if paired else 0.0
-        for config in filter(board.trusts, configs):
+        for config in (config for config in configs if board.trusts(target, config)):
             if (merit := score(rows[target][config_id(config)], paired=paired) or 0.0) > least:
                 best[target.spots[0].id], least = config, merit
     return best

@@ -67,7 +67,13 @@ def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
         None if donor_failure else bar(claim(series, TUNING_STACK)[1], rule),
         _stack_gains(series, trials),
         [_case_gain(each, trials) for each in series],
+        repeatable=_repeatable(trials),
     )
+
+
+def _repeatable(trials: Iterable[Trial]) -> bool | None:
+    known = [row.repeatable for trial in trials for row in trial.made if row.repeatable is not None]
+    return all(known) if known else None
 
 
 def _without_contender(entry: PlannedEntry, evidence: Evidence) -> Verdict:

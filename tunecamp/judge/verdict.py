@@ -80,6 +80,8 @@ class Verdict:
     stacks: dict[str, StackGain] = field(default_factory=dict)
     cases: list[CaseGain] = field(default_factory=list)
     voters: list[str] = field(default_factory=list)
+    repeatable: bool | None = None
+    """Whether the candidate's results repeated bit for bit in every repeat, if that was checked."""
 
     @property
     def config(self) -> Config:
@@ -104,4 +106,5 @@ class Verdict:
             "held_out": [case.id for case in held_out],
             "voters": self.voters,
         }
-        return {name: value for name, value in fields.items() if value}
+        known = {} if self.repeatable is None else {"repeatable": self.repeatable}
+        return {name: value for name, value in fields.items() if value} | known

@@ -36,6 +36,9 @@ def vote(entry: PlannedEntry, pins: Sequence[Verdict], evidence: Evidence, rule:
         return inherited(f", but none was measured in {', '.join(sorted(unheard))}")
     if config == entry.donor:
         return Verdict(entry, "inherited", "no_better_candidate", f"{tally} on the donor's config")
+    if objection := evidence.state.pick(entry).ruled_out.get(config_id(config)):
+        detail = f"{tally}, but the family's `skip` rules their config out here: {objection}"
+        return Verdict(entry, "inherited", "invalid", detail, config)
     if not evidence.launches_at_limit(entry, config):
         detail = f"{tally}, but their config cannot launch at the top of the range"
         return Verdict(entry, "inherited", "invalid", detail, config)

@@ -7,15 +7,39 @@ import itertools
 from contextlib import suppress
 from pathlib import Path
 
-from tunecamp.files import write_atomically
+from tunecamp.campaign.stamp import stamp_line, stamped_reports
+from tunecamp.files import write_atomically, writing
 from tunecamp.report import markdown
 from tunecamp.report.document import Document
 from tunecamp.report.page import page
 
 
-def write(folder: Path, document: Document) -> tuple[Path, Path]:
-    """The Markdown file and the HTML page."""
-    return _write(folder, "md", markdown.report(document)), _write(folder, "html", page(document))
+def write(folder: Path, document: Document, stamp: str) -> tuple[Path, Path]:
+    """The Markdown file and the HTML page, each marked with the verdicts that it describes."""
+    line = stamp_line(stamp)
+    text = _write(folder, "md", f"{markdown.report(document)}\n{line}")
+    return text, _write(folder, "html", f"{page(document)}\n{line}")
+
+
+def clear_outdated(folder: Path, stamp: str, *, tables_changed: bool) -> dict[Path, Path | None]:
+    """Removes the reports that describe other verdicts. One that was edited is only renamed.
+
+    A report with no stamp counts as outdated if the tables have just changed. Each report that was
+    cleared away is given with its new path, or with None.
+    """
+    cleared: dict[Path, Path | None] = {}
+    for path, own in stamped_reports(folder):
+        if own == stamp or (own is None and not tables_changed):
+            continue
+        with writing(path):
+            if _ours(path):
+                path.unlink()
+                cleared[path] = None
+            else:
+                names = (f"{path.stem}.outdated-{n}{path.suffix}" for n in itertools.count(1))
+                free = next(name for name in names if not (folder / name).exists())
+                cleared[path] = path.rename(folder / free)
+    return cleared
 
 
 def _write(folder: Path, suffix: str, text: str) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 from tunecamp.campaign.results import Results
 from tunecamp.report.document import counted
 from tunecamp.report.figures import tally
+from tunecamp.store.state import Instrument
 
 _SEARCHES = {
     "race": "a race among a sample of the space, refined around its leaders",
@@ -59,6 +60,13 @@ def _timing(results: Results) -> Iterator[str]:
             f"{max(row.rel_l2 or 0 for row in timed):.1e} for a whole output and "
             f"{max(row.row_error or 0 for row in timed):.1e} for one row."
         )
+    if checked := [row for row in timed if row.checks and row.repeatable is not None]:
+        yield (
+            f"Races: in each repeat, the candidate was checked on "
+            f"{_range([row.checks or 0 for row in checked], 'separate call')}. Its results "
+            f"repeated bit for bit in {sum(bool(row.repeatable) for row in checked):,} of "
+            f"{counted(len(checked), 'comparison')}."
+        )
     for name, stack in results.state.confirming.items():
         own = [row for row in timed if row.setup == stack.setup]
         if not own:
@@ -72,11 +80,20 @@ def _timing(results: Results) -> Iterator[str]:
             beside += ", or alone where the rival does not work"
         yield (
             f"Timing on {name}: {_MODES[instrument.mode]}, {instrument.cache} cache, "
+            f"{_spacing(instrument)}, "
             f"{_range([row.reps or 0 for row in own], 'call')} to a sample, timer resolution "
             f"{instrument.resolution_us:.3g} µs. Each of {len({row.repeat for row in own})} "
             f"repeats had a new process and {rounds}{beside}."
             f"{refused}"
         )
+
+
+def _spacing(instrument: Instrument) -> str:
+    if instrument.spacing == "back_to_back":
+        return "calls back to back"
+    if instrument.separator_us is None:
+        return "calls apart"
+    return f"calls kept apart by a kernel whose {instrument.separator_us:.3g} µs are taken off"
 
 
 def _rule(results: Results) -> Iterator[str]:

@@ -50,7 +50,7 @@ def summarise(results: Results) -> dict[str, Any]:
         **_measurements(results),
         "skipped": state.skipped,
         "seconds": state.seconds,
-        "notes": results.notes,
+        "notes": [*(each.message for each in results.damage), *results.notes],
     }
 
 
@@ -79,6 +79,7 @@ def _stack(results: Results, name: str, stack: StackState) -> dict[str, Any]:
         "identity": asdict(stack.identity),
         "mode": stack.instrument.mode,
         "cache": stack.instrument.cache,
+        "spacing": stack.instrument.spacing,
         "rounds": stack.rounds,
         **_gains(results.shipping, name),
         "noise": overall and asdict(overall),

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tunecamp.errors import InputError
-from tunecamp.files import write_atomically, writing
+from tunecamp.files import refuse_lfs_pointer, write_atomically, writing
 from tunecamp.store.row import Row, Stage
 from tunecamp.store.state import FORMAT, as_json
 
@@ -47,6 +47,12 @@ _SCHEMA = pa.schema(
 )
 
 
+_ADDED_IN_FORMAT_2: dict[str, str | None] = {
+    "spacing": "back_to_back",
+    **dict.fromkeys(("launches", "donor_launches", "checks", "repeatable", "records_id")),
+}
+"""The columns that rows of format 1 lack, and the value that those rows have in each."""
+
 _PYTHON_TYPES: dict[str, Any] = {
     field.name: {"int64": int, "double": (int, float), "bool": bool, "string": str}.get(
         str(field.type), list
@@ -68,7 +74,19 @@ class Measurements:
         self._last_number = 0
 
     def rows(self, stages: Collection[Stage]) -> list[Row]:
-        columns = self._table(stages=stages).to_pydict()
+        return self._as_rows(self._table(stages=stages))
+
+    def wrong_results(self) -> list[Row]:
+        """The rows of any stage, stack and source in which either arm gave a wrong result."""
+        statuses = self._table(["status", "donor_status"])
+        if not any(pc.any(pc.equal(each, "wrong_result")).as_py() for each in statuses.columns):
+            return []
+        status, donor_status = pc.field("status"), pc.field("donor_status")
+        wrong = (status == "wrong_result") | (donor_status == "wrong_result")
+        return self._as_rows(self._table(where=wrong))
+
+    def _as_rows(self, table: Any) -> list[Row]:
+        columns = table.to_pydict()
         # A keyword that is not interned is compared with every parameter's name in turn.
         names = list(map(sys.intern, columns))
         rows = [
@@ -104,6 +122,12 @@ class Measurements:
                 raise
             self._last_number = row.number
 
+    def sync(self) -> None:
+        """Makes the journal's rows safe against a loss of power."""
+        if self._journal.exists():
+            with writing(self._journal), self._journal.open("ab") as journal:
+                os.fsync(journal.fileno())
+
     def compact(self) -> None:
         self.close()
         if not self._journal.exists():
@@ -122,19 +146,23 @@ class Measurements:
             os.truncate(self._journal, self._read_journal()[1])
         return FileIO(self._journal, "a")
 
-    def _table(self, columns: list[str] | None = None, stages: Collection[Stage] = ()) -> Any:
+    def _table(
+        self, columns: list[str] | None = None, stages: Collection[Stage] = (), where: Any = None
+    ) -> Any:
+        """`where` is an Arrow expression that the rows must satisfy."""
         # The journal is read first: if a compaction comes between, its rows are in both.
         journal = self._read_journal()[0]
-        compacted, last_number = self._read_parquet(columns, stages)
+        compacted, last_number = self._read_parquet(columns, stages, where)
         fresh = [
-            fields
+            _ADDED_IN_FORMAT_2 | fields
             for fields in journal
             if fields["number"] > last_number and (not stages or fields["stage"] in stages)
         ]
-        return pa.concat_tables([compacted, pa.Table.from_pylist(fresh, compacted.schema)])
+        added = pa.Table.from_pylist(fresh, compacted.schema)
+        return pa.concat_tables([compacted, added if where is None else added.filter(where)])
 
     def _read_parquet(
-        self, columns: list[str] | None, stages: Collection[Stage]
+        self, columns: list[str] | None, stages: Collection[Stage], where: Any
     ) -> tuple[Any, int]:
         """The compacted rows, and the number of the last of them."""
         columns = columns or _SCHEMA.names
@@ -142,12 +170,16 @@ class Measurements:
         if not self._parquet.exists():
             return schema.empty_table(), 0
         try:
+            with self._parquet.open("rb") as start:
+                refuse_lfs_pointer(self._parquet, start.read(1024))
             with pq.ParquetFile(self._parquet, page_checksum_verification=True) as file:
                 version = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, b"%d" % FORMAT)
                 check_format(int(version), self._parquet)
                 last_number = pc.max(file.read(["number"])["number"]).as_py() or 0
-                parts = [_row_group(file, n, columns, stages) for n in range(file.num_row_groups)]
-            table = pa.concat_tables([schema.empty_table(), *(p.cast(schema) for p in parts if p)])
+                groups = (_row_group(file, n, columns, stages) for n in range(file.num_row_groups))
+                parts = (_completed(group, schema) for group in groups if group)
+                kept = [part if where is None else part.filter(where) for part in parts]
+            table = pa.concat_tables([schema.empty_table(), *kept])
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"{self._parquet}: the file is damaged or cut short ({str(error)[:120]}).",
@@ -176,7 +208,7 @@ class Measurements:
                     break
                 raise InputError(
                     f"{self._journal}: line {index + 1} is damaged.",
-                    "Delete that line; its measurement will be made again.",
+                    "Delete that line and all after it; their measurements will be made again.",
                 ) from error
             rows.append(fields)
             length += len(line) + 1
@@ -199,6 +231,14 @@ def _row_group(file: Any, index: int, columns: list[str], stages: Collection[Sta
     return file.read_row_group(index, columns).filter(wanted) if pc.any(wanted).as_py() else None
 
 
+def _completed(table: Any, schema: Any) -> Any:
+    """The table with the columns that its format did not have yet."""
+    for name in _ADDED_IN_FORMAT_2.keys() & set(schema.names) - set(table.column_names):
+        value = pa.scalar(_ADDED_IN_FORMAT_2[name], schema.field(name).type)
+        table = table.append_column(name, pa.repeat(value, table.num_rows))
+    return table.select(schema.names).cast(schema)
+
+
 def _validate(fields: dict[str, Any]) -> None:
     row = Row(**fields)
     for name, value in fields.items():
@@ -219,8 +259,8 @@ def _is_sound(row: Row) -> bool:
 
 
 def check_format(version: object, path: Path) -> None:
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path}: these records have format {version}, and this tunecamp reads {FORMAT}.",
+            f"{path}: these records have format {version}, and this tunecamp reads up to {FORMAT}.",
             "Upgrade tunecamp.",
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -13,10 +14,11 @@ from tunecamp.errors import InputError
 from tunecamp.files import decode, read_bytes, write_atomically
 from tunecamp.store.digest import short_hash
 from tunecamp.store.frozen import read_frozen
+from tunecamp.store.integrity import Damage, checkpoint_of, find_damage
 from tunecamp.store.lock import LOCK, lock_folder
 from tunecamp.store.measurements import Measurements, check_format
 from tunecamp.store.row import SWEEP_STAGES, Row, Stage
-from tunecamp.store.state import Source, State, as_json
+from tunecamp.store.state import FORMAT, Source, State, as_json
 from tunecamp.tables import TableSet
 
 _STATE = "campaign.json"
@@ -54,8 +56,46 @@ class Records:
         self.save()
 
     def save(self) -> None:
+        self.state.format = FORMAT
         text = json.dumps(self.state, default=as_json, separators=(",", ":"), allow_nan=False)
         write_atomically(self.folder / _STATE, text.encode() + b"\n")
+
+    def append(self, row: Row) -> None:
+        row.records_id = self.state.records_id
+        self.measurements.append(row)
+
+    def checkpoint(self) -> None:
+        """Saves the state with a note of the rows so far, by which their loss will be noticed."""
+        self.measurements.sync()
+        self.state.records_id = self.state.records_id or secrets.token_hex(6)
+        self.state.checkpoint = checkpoint_of(self.measurements)
+        self.save()
+
+    def damage(self) -> list[Damage]:
+        """The rows that are lost, doubled or from other records."""
+        return list(find_damage(self.state, self.measurements))
+
+    def require_whole(self) -> None:
+        """Whatever was lost may have been a wrong result or a slow repeat, so nothing may go on."""
+        if self.started and (damage := self.damage()):
+            raise InputError(
+                f"{self.folder}: {' '.join(each.message for each in damage)}",
+                "Restore the folder's own files from a copy, or start again in another folder "
+                "with --records.",
+            )
+
+    def start_over_if_emptied(self) -> bool:
+        """A folder whose measurements have all been moved away is as good as a new one."""
+        checkpoint = self.state.checkpoint if self.started else None
+        if checkpoint is None or not checkpoint.rows or self.measurements.last_number():
+            return False
+        state = self.state
+        state.picks, state.routed_configs, state.retried_up_to = None, "", 0
+        state.records_id = None
+        for stack in state.stacks.values():
+            stack.rounds = None
+        self.checkpoint()
+        return True
 
     def donor(self) -> TableSet:
         return self._frozen("donor", self.state.donor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from tunecamp.worker.messages import Status
+from tunecamp.worker.messages import Spacing, Status
 
 Stage: TypeAlias = Literal[
     "donor", "coarse", "final", "limit", "pilot", "control", "confirm", "torch"
@@ -73,6 +73,9 @@ class Row:
     registers: int | None = None
     spills: int | None = None
     shared_bytes: int | None = None
+    launches: str | None = None
+    checks: int | None = None
+    repeatable: bool | None = None
 
     donor_config: str | None = None
     donor_status: Status | None = None
@@ -83,9 +86,11 @@ class Row:
     donor_registers: int | None = None
     donor_spills: int | None = None
     donor_shared_bytes: int | None = None
+    donor_launches: str | None = None
 
     mode: str
     cache: str
+    spacing: Spacing = "back_to_back"
     host_bound: bool = False
     compiled: int = 0
     quiet: float | None = None
@@ -107,6 +112,7 @@ class Row:
     driver: str
     os: str
     kernels_sha256: str
+    records_id: str | None = None
 
     @property
     def failed(self) -> bool:

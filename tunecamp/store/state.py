@@ -8,14 +8,15 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tunecamp.codec import require
-from tunecamp.family import Config, Value
+from tunecamp.family import Config
 from tunecamp.settings import Rule, Search, Timing
 from tunecamp.shapes import Problem, Shape
 from tunecamp.store.digest import short_hash
 from tunecamp.tables import EntryId
-from tunecamp.worker.messages import Cache, Mode
+from tunecamp.worker.messages import Cache, Mode, Spacing
 
-FORMAT = 1
+FORMAT = 2
+"""The format that is written. Every earlier one is read too."""
 TUNING_STACK = "main"
 
 
@@ -66,9 +67,17 @@ class Instrument:
     peak_flops: dict[str, float] = field(default_factory=dict)
     peak_bytes_per_s: float | None = None
     refused_modes: dict[str, str] = field(default_factory=dict)
+    spacing: Spacing = "back_to_back"
+    """Format 1 does not have this field, and its calls were all timed back to back."""
+    separator_us: float | None = None
+    """The time of the kernel between two calls, which is taken off every sample."""
 
     def __post_init__(self) -> None:
         require(all(rate > 0 for rate in self.peak_flops.values()), "peak_flops", "must be above 0")
+
+    def __str__(self) -> str:
+        spacing = "" if self.spacing == "apart" else ", back to back"
+        return f"{self.mode}, {self.cache}{spacing}"
 
 
 @dataclass
@@ -82,9 +91,10 @@ class StackState:
     def setup(self) -> str:
         """Measurements are used together only if this is equal."""
         identity, instrument = self.identity, self.instrument
-        return short_hash(
-            identity.fingerprint, identity.kernels_sha256, instrument.mode, instrument.cache
-        )
+        parts = [identity.fingerprint, identity.kernels_sha256, instrument.mode, instrument.cache]
+        if instrument.spacing != "back_to_back":  # That way keeps the hash that format 1 gave it.
+            parts.append(instrument.spacing)
+        return short_hash(*parts)
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,8 @@ class Case:
     m: int
     variants: list[str]
     flops: float
-    bytes: float
+    bytes: float = field(compare=False)
+    """Format 1 assumed more traffic of a call. That alone must not make a plan count as new."""
     footprint_bytes: int
 
     @cached_property
@@ -122,7 +133,7 @@ class PlannedEntry:
     family: str
     section: str
     key: str | None
-    donor: dict[str, Value]
+    donor: dict[str, Any]
     pinned: bool
     choose: list[Case] = field(default_factory=list)
     """The sweep picks a candidate on these."""
@@ -158,10 +169,10 @@ class PlannedRoute(PlannedEntry):
     `family` is the router, and `donor` and `candidate` are its configs for the two routes.
     """
 
-    candidate: dict[str, Value] = field(default_factory=dict)
+    candidate: dict[str, Any] = field(default_factory=dict)
     move: Literal["pin", "unpin"] | None = None
     """What a win would do to the table. None for a route that is timed only to be listed."""
-    value: dict[str, Value] = field(default_factory=dict)
+    value: dict[str, Any] = field(default_factory=dict)
     """The config that the key's pin holds, or would hold."""
 
     def __post_init__(self) -> None:
@@ -178,13 +189,15 @@ class PlannedRoute(PlannedEntry):
 class Pick:
     """What the sweep found for an entry."""
 
-    candidates: list[dict[str, Value]] = field(default_factory=list)
+    candidates: list[dict[str, Any]] = field(default_factory=list)
     """One config, or none if the donor's won; several, best first, where the donor's is invalid."""
     donor_failure: str = ""
     unmeasured: str = ""
     remark: str = ""
     suspicion: str = ""
     """The donor's config was unsafe on some shape of the family."""
+    ruled_out: dict[str, str] = field(default_factory=dict)
+    """For a bucket: the pins' configs that the family's `skip` rules out there, and why."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +207,26 @@ class Source:
     name: str
     revision: str | None
     sha256: str
+
+
+@dataclass(frozen=True)
+class KernelFile:
+    """One of the files that the hash of the kernels' source covers."""
+
+    sha256: str
+    kind: Literal["own", "library", "checkout"]
+    """An `own` file is named by its path from the plug-in's folder, a `library` one by its module,
+    and a `checkout` one by its path in the checkout that an adapter loads."""
+    path: str | None = None
+    """For a library module that lies near the plug-in, its path from the plug-in's folder."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The rows that the folder held when a stage last began or ended."""
+
+    rows: int
+    digest: str
 
 
 @dataclass
@@ -214,8 +247,8 @@ class State:
     """A hash of the parts of the campaign file that the sweep depends on."""
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each family, how many trials its own constraints ruled out, by reason."""
-    spaces: dict[str, list[dict[str, list[Value]]]] = field(default_factory=dict)
-    suggested: dict[str, dict[str, list[dict[str, Value]]]] = field(default_factory=dict)
+    spaces: dict[str, list[dict[str, list[Any]]]] = field(default_factory=dict)
+    suggested: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)
     """By family and case. An exhaustive sweep keeps these, so that other searches can replay it."""
     calls: dict[str, int] = field(default_factory=dict)
     """How often the campaign's shape lists name each shape, by its sizes."""
@@ -232,6 +265,14 @@ class State:
     withdrawn_stacks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    sweep_notes: list[str] = field(default_factory=list)
+    """What the search found out about the kernels themselves."""
+    kernel_files: dict[str, KernelFile] = field(default_factory=dict)
+    kernels_path: str | None = None
+    """The path from the record folder to the kernels, if the two lie near each other."""
+    records_id: str | None = None
+    """A random name that every row made for this folder carries. Format 1 has none."""
+    checkpoint: Checkpoint | None = None
     format: int = FORMAT
 
     def __post_init__(self) -> None:

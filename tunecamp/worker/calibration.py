@@ -11,10 +11,12 @@ from functools import partial
 import torch
 
 from tunecamp.family import torch_dtype
-from tunecamp.worker.timers import Call, EagerSpan, Span
+from tunecamp.worker.timers import Call, EagerSpan, Span, separator, spin
 
 _MATRIX_SIDE = 4096
 _COPY_BYTES = 2**29
+_FEW, _MORE = 8, 64
+_SPIN_CYCLES = 5_000_000
 
 
 def resolution_us(span: type[Span], device: torch.device) -> float:
@@ -25,6 +27,24 @@ def resolution_us(span: type[Span], device: torch.device) -> float:
     if not (steps := [span_us for span_us in spans if span_us > 0]):
         raise RuntimeError("the timer never advanced")
     return max(statistics.median(spans), min(steps))
+
+
+def separator_us(span: type[Span], device: torch.device) -> float:
+    """How much one separating kernel adds to a span, on the device.
+
+    It is the difference between a long and a short run of them, so the timer's own cost cancels.
+    """
+    separate = separator(device)
+    # An eager span would measure the host's launches, unless the device is kept busy meanwhile.
+    before = partial(spin, _SPIN_CYCLES) if span is EagerSpan else separate
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            separate()
+
+    short, long = (span(before, partial(run, count)) for count in (_FEW, _FEW + _MORE))
+    extra_us = statistics.median(long.measure_us() - short.measure_us() for _ in range(32))
+    return max(extra_us, 0.0) / _MORE
 
 
 def peak_flops(dtype: str, device: torch.device) -> float | None:

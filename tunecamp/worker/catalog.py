@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from types import UnionType
 
 import torch
 
-from tunecamp.family import Family, Router, Value, Work
+from tunecamp.family import Family, Router, Tolerance, Work
 from tunecamp.shapes import Problem
-from tunecamp.worker.messages import Message, grid_values
+from tunecamp.values import grid_values, stored
+from tunecamp.worker.configs import originals
+from tunecamp.worker.messages import Message
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 
@@ -26,12 +27,20 @@ def faults(family: Family) -> Iterator[str]:
         yield '`space` must give each parameter\'s values, as in {"BLOCK": [64, 128]}'
         return
     for parameter, values in (item for grid in grids for item in grid.items()):
-        if not grid_values(values) or not _holds(grid_values(values), Value):
-            yield f"`space` must list numbers, text, booleans or None for '{parameter}'"
-    if (default := family.default) is not None and not (
-        isinstance(default, Mapping) and _holds(list(default.values()), Value)
-    ):
+        if not grid_values(values) or isinstance(values, Set | Iterator):
+            yield f"`space` must give a list of at least one value for '{parameter}'"
+    if family.default is not None and not isinstance(family.default, Mapping):
         yield "`default` must give one value for each parameter"
+        return
+    try:
+        originals(family)
+    except ValueError as error:
+        yield f"in `space` or `default`, {error}"
+    given = family.tolerance
+    if not _holds(list(given.values()) if isinstance(given, Mapping) else [given], Tolerance):
+        yield "`tolerance` must be a Tolerance, or a dict of them by the names of results"
+    elif isinstance(given, Mapping) and given.keys() - {*family.outputs, *family.updated}:
+        yield "`tolerance` may name only tensors that are in `outputs` or `updated`"
     for member in ("dtypes", "layouts", "outputs", "updated", "scratch"):
         if not _holds(getattr(family, member), str):
             yield f"`{member}` must be a list of names"
@@ -39,7 +48,7 @@ def faults(family: Family) -> Iterator[str]:
         yield "`shapes` must be a list, as in [Shape(M=64, N=4096)]"
 
 
-def _holds(values: object, kind: type | UnionType) -> bool:
+def _holds(values: object, kind: type) -> bool:
     listed = isinstance(values, Sequence) and not isinstance(values, str)
     return listed and all(isinstance(value, kind) for value in grid_values(values))
 
@@ -48,8 +57,8 @@ def describe_family(family: Family) -> Message:
     grids = [family.space] if isinstance(family.space, Mapping) else family.space
     return {
         "name": family.name,
-        "space": [{name: grid_values(values) for name, values in grid.items()} for grid in grids],
-        "default": None if family.default is None else dict(family.default),
+        "space": [{name: stored(grid_values(each)) for name, each in g.items()} for g in grids],
+        "default": stored(family.default),
         "dtypes": list(family.dtypes),
         "layouts": list(family.layouts),
         "shapes": [dict(shape) for shape in family.shapes],
@@ -61,10 +70,12 @@ def describe_problem(family: Family, problem: Problem) -> Message:
     """How a table is consulted for the problem, and what it costs; or why it is not served."""
     try:
         m = family.m(problem.shape)
-        footprint = _footprint(family, problem)
+        footprint, written = _sizes_in_bytes(family, problem)
     except ValueError as error:
         return {"refused": str(error)}
-    work = family.work(problem) or Work(0, footprint)
+    # A kernel may read any small part of its inputs, such as a few experts' weights. All that is
+    # certain is that it writes its outputs.
+    work = family.work(problem) or Work(0, written)
     return {
         "key": family.key(problem.shape),
         "m": m,
@@ -75,16 +86,21 @@ def describe_problem(family: Family, problem: Problem) -> Message:
     }
 
 
-def _footprint(family: Family, problem: Problem) -> int:
-    """The bytes in a problem's tensors, found without allocating them; 0 if that is impossible."""
+def _sizes_in_bytes(family: Family, problem: Problem) -> tuple[int, int]:
+    """The bytes in all of a problem's tensors, and in the largest one that must be overwritten.
+
+    They are found without allocating anything, and are 0 if that is impossible.
+    """
     with suppress(RuntimeError, TypeError):
-        tensors = family.inputs(problem, torch.device("meta"))
-        return sum(
-            tensor.numel() * tensor.element_size()
-            for name, tensor in tensors.items()
+        sizes = {
+            name: tensor.numel() * tensor.element_size()
+            for name, tensor in family.inputs(problem, torch.device("meta")).items()
             if isinstance(tensor, torch.Tensor) and name not in family.scratch
-        )
-    return 0
+        }
+        # Outputs may be views of one another, so their sizes cannot be added up.
+        written = [sizes.get(name, 0) for name in family.outputs if name not in family.updated]
+        return sum(sizes.values()), max(written, default=0)
+    return 0, 0
 
 
 def describe_routes(families: Mapping[str, Family], name: str, problem: Problem) -> Message:

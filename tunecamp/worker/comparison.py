@@ -4,43 +4,34 @@ from __future__ import annotations
 
 import random
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 import triton
-from triton.runtime.jit import JITFunction
 
-from tunecamp.family import Family, Unsupported, for_backend
+from tunecamp.family import Config, Family, Tensors, Unsupported
 from tunecamp.shapes import Problem
+from tunecamp.worker.arm import Arm
 from tunecamp.worker.check import Expectation
-from tunecamp.worker.messages import TORCH, Failure, Message, one_line, problem_from_json
+from tunecamp.worker.configs import restored
+from tunecamp.worker.launches import LaunchWatcher
+from tunecamp.worker.messages import (
+    TORCH,
+    Failure,
+    Message,
+    PluginError,
+    blamed_on,
+    one_line,
+    problem_from_json,
+)
 from tunecamp.worker.operators import TorchOperator
-from tunecamp.worker.sampling import Sampler, Stopwatch, Subject, paired_samples
+from tunecamp.worker.sampling import Stopwatch, Subject, paired_samples
 
 _COMPILE_ERRORS = ("CompilationError", "PTXASError")
-
-
-@dataclass(frozen=True)
-class Arm:
-    """A config that has passed the check, ready to be timed on buffers of its own."""
-
-    checked: Message
-    sampler: Sampler
-    expectation: Expectation | None
-    """None for an in-place kernel, whose results change with each call."""
-
-    @property
-    def facts(self) -> Message:
-        timing = {"reps": self.sampler.reps, "host_bound": self.sampler.span.host_bound}
-        return {**self.checked, **timing}
-
-    def recheck(self) -> None:
-        """Some faults show only under repetition: races, counters that are not reset."""
-        if self.expectation is not None:
-            self.expectation.verify(self.sampler.buffers[0])
+_DEVICE_ERRORS = ("CUDA error", "HIP error")
 
 
 class Comparer:
@@ -63,6 +54,7 @@ class Comparer:
         self._culprit = "config"
         self._compiling = False
         self._compiled = 0
+        self._watcher = LaunchWatcher(device)
         self._watch_compiles()
 
     def measure(self, job: Message) -> Message:
@@ -77,8 +69,8 @@ class Comparer:
                 samples = paired_samples(
                     samplers, job["rounds"], lambda index: self._phase("launch", names[index])
                 )
-                if job["fresh"]:
-                    for name, arm in arms.items():
+                for name, arm in arms.items():
+                    if job["fresh"] or arm.first_results is not None:
                         self._phase("launch", name)
                         arm.recheck()
         except Failure as failure:
@@ -95,7 +87,7 @@ class Comparer:
         return answer
 
     def _expect(self, family: Family, problem: Problem, seed: int) -> Expectation:
-        """Any error here but memory is the plug-in's, not a config's, and ends the campaign."""
+        """Any error here but lack of memory is no config's, and ends the campaign."""
         if self._expectation is None or self._subject != (family.name, problem, seed):
             self._expectation = self._kept_donor = None
             self._phase("setup", "config")
@@ -141,30 +133,39 @@ class Comparer:
     def _arm(
         self, family: Family, problem: Problem, job: Message, name: str, expectation: Expectation
     ) -> Arm:
-        config = job[name]
-        launchable = for_backend(config, self._backend)
+        config, backend = job[name], self._backend
+        if name == "config" and job["candidate"]:  # What `skip` says may depend on the stack.
+            with blamed_on("skip"):
+                objection = family.skip(problem, restored(family, config))
+            if objection:
+                raise Failure("pruned", str(objection))
+        with blamed_on("work"):
+            flops = work.flops if (work := family.work(problem)) else 0
         runner = TorchOperator(family) if config == TORCH else family
         subject = Subject(
-            launch=lambda tensors: runner.launch(problem, tensors, launchable),
+            launch=lambda own: _launch(runner, problem, own, restored(family, config, backend)),
             tensors=expectation.tensors(),
             more_tensors=expectation.tensors,
             size_bytes=expectation.size_bytes,
-            flops=work.flops if (work := family.work(problem)) else 0,
+            flops=flops,
             expected_us=job["expected_us"].get(name),
         )
         began = time.perf_counter()
-        with _launched_kernels() as kernels:
+        with self._watcher.watching() as launches:
             subject.launch(subject.tensors)
         self._synchronize()
         first_us = (time.perf_counter() - began) * 1e6
         rel_l2, row_error = expectation.verify(subject.tensors)
-        facts: Message = {"rel_l2": rel_l2, "row_error": row_error}
-        if kernels:
+        facts: Message = {"rel_l2": rel_l2, "row_error": row_error, "launches": launches.digest}
+        first_results = None
+        if name == "config" and job["checked_repeatedly"]:
+            first_results = [result.clone() for result in expectation.results(subject.tensors)]
+        if kernels := launches.kernels:
             facts["registers"] = max(kernel.n_regs for kernel in kernels)
             facts["spills"] = max(kernel.n_spills for kernel in kernels)
             facts["shared_bytes"] = max(kernel.metadata.shared for kernel in kernels)
         sampler = self._stopwatch.sampler(subject, first_us, brief=job["brief"])
-        return Arm(facts, sampler, None if family.updated else expectation)
+        return Arm(facts, subject, sampler, expectation, bool(family.updated), first_results)
 
     @contextmanager
     def _classified(self) -> Iterator[None]:
@@ -172,7 +173,7 @@ class Comparer:
         self._compiling = False
         try:
             yield
-        except Failure:
+        except (Failure, PluginError):
             raise
         except Unsupported as error:
             raise Failure("pruned", str(error)) from error
@@ -188,6 +189,8 @@ class Comparer:
                 raise Failure("compile_error", reason) from error
             if not self._healthy():
                 raise Failure("crashed", reason, fatal=True) from error
+            if not _is_the_configs(error):
+                raise
             # Drivers' errors arrive as RuntimeError, and may have left harm that does not show.
             raise Failure("launch_error", reason, fatal=isinstance(error, RuntimeError)) from error
 
@@ -241,19 +244,12 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in words)
 
 
-@contextmanager
-def _launched_kernels() -> Iterator[list[Any]]:
-    kernels: list[Any] = []
-    real_run = JITFunction.run
+def _launch(family: Family, problem: Problem, tensors: Tensors, config: Config) -> None:
+    family.launch(problem, tensors, config)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        kernel = real_run(*args, **kwargs)
-        if hasattr(kernel, "n_regs"):
-            kernels.append(kernel)
-        return kernel
 
-    JITFunction.run = run  # Not mock.patch, which is slow enough to show in every arm.
-    try:
-        yield kernels
-    finally:
-        JITFunction.run = real_run
+def _is_the_configs(error: Exception) -> bool:
+    """Whether it came from the family's launch or from the device, and not from tunecamp's code."""
+    frames = traceback.walk_tb(error.__traceback__)
+    in_launch = any(frame.f_code is _launch.__code__ for frame, _ in frames)
+    return in_launch or any(words in str(error) for words in _DEVICE_ERRORS)

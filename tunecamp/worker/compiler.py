@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from tunecamp.family import Tensors, Unsupported, for_backend
+from tunecamp.family import Tensors, Unsupported
 from tunecamp.shapes import Problem
 from tunecamp.worker import plugin
+from tunecamp.worker.configs import restored
 from tunecamp.worker.messages import Message, Target, one_line, problem_from_json
 from tunecamp.worker.standin import Launch, replay, standing_in
 
@@ -72,9 +73,9 @@ class Compiler:
 
     def _replay(self, name: str, message: Message, config: Message, compile: bool) -> list[Launch]:
         family, problem = self.plugin.families[name], problem_from_json(message)
-        launchable = for_backend(config, self._target.backend)
+        launchable = restored(family, config, self._target.backend)
         return replay(
-            lambda: family.launch(problem, self._inputs(name, problem), launchable),
+            lambda: family.launch(problem, dict(self._inputs(name, problem)), launchable),
             self._target,
             compile=compile,
         )

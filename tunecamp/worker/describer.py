@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from tunecamp.family import Router
 from tunecamp.shapes import Shape
+from tunecamp.values import stored
 from tunecamp.worker import catalog
+from tunecamp.worker.configs import restored
 from tunecamp.worker.messages import Message, problem_from_json, problem_to_json
 from tunecamp.worker.plugin import Plugin
 
 
 class Describer:
     plugin: Plugin
+
+    def sources(self) -> dict[str, Message]:
+        return self.plugin.files
 
     def families(self) -> list[Message]:
         return [catalog.describe_family(family) for family in self.plugin.families.values()]
@@ -25,10 +30,11 @@ class Describer:
 
     def skip(self, family: str, problem: Message, configs: list[Message]) -> list[str | None]:
         subject, parsed = self.plugin.families[family], problem_from_json(problem)
-        return [subject.skip(parsed, config) or None for config in configs]
+        reasons = (subject.skip(parsed, restored(subject, config)) for config in configs)
+        return [str(reason) if reason else None for reason in reasons]
 
     def suggest(self, family: str, problem: Message) -> list[Message]:
-        return list(map(dict, self.plugin.families[family].suggest(problem_from_json(problem))))
+        return list(map(stored, self.plugin.families[family].suggest(problem_from_json(problem))))
 
     def routes(self, family: str, problem: Message) -> Message:
         return catalog.describe_routes(self.plugin.families, family, problem_from_json(problem))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from tunecamp.worker.comparison import Arm, Comparer
+from tunecamp.worker.arm import Arm
+from tunecamp.worker.comparison import Comparer
 from tunecamp.worker.messages import Failure, Message, problem_from_json
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import triton
 
-from tunecamp.family import for_backend
 from tunecamp.worker import identity, plugin
+from tunecamp.worker.configs import restored
 from tunecamp.worker.describer import Describer
 from tunecamp.worker.messages import TARGETS, Message, one_line, problem_from_json
 from tunecamp.worker.standin import replay, standing_in
@@ -34,7 +34,7 @@ class Inspector(Describer):
         """The `launches` of one call in order, or the `failure` that kept it from compiling."""
         subject, parsed = self.plugin.families[family], problem_from_json(problem)
         tensors = subject.inputs(parsed, torch.device("meta"))
-        launchable = for_backend(config, self._target.backend)
+        launchable = restored(subject, config, self._target.backend)
         try:
             launches = replay(
                 lambda: subject.launch(parsed, tensors, launchable), self._target, compile=True

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
@@ -28,6 +29,8 @@ Status: TypeAlias = Literal[
 ]
 Mode: TypeAlias = Literal["graph", "spin", "eager"]
 Cache: TypeAlias = Literal["warm", "cold"]
+Spacing: TypeAlias = Literal["apart", "back_to_back"]
+"""Whether an ordinary kernel runs between repeated calls, so that they cannot overlap."""
 
 TORCH: Mapping[str, str] = {"OPERATOR": "torch"}
 """In a config's place: torch's own operator runs, and not the family's launch."""
@@ -41,6 +44,22 @@ class Failure(Exception):
         self.status: Status = status
         self.reason = reason
         self.fatal = fatal
+
+
+class PluginError(Exception):
+    """The plug-in could not be loaded, or broke its side of the interface."""
+
+
+@contextmanager
+def blamed_on(method: str) -> Iterator[None]:
+    """Marks what a family's method raises as the plug-in's fault, unless it is the machine's."""
+    try:
+        yield
+    except Exception as error:
+        lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+        if lacks_memory or type(error) in (OSError, PermissionError, PluginError):
+            raise
+        raise PluginError(f"`{method}` raised {one_line(error)}") from error
 
 
 def problem_to_json(problem: Problem) -> Message:
@@ -58,16 +77,11 @@ def _problem(sizes: tuple[tuple[str, int], ...], dtype: str, layout: str | None)
     return Problem(Shape(dict(sizes)), dtype, layout)
 
 
-def grid_values(values: object) -> list[Any]:
-    """A grid's values for one parameter, which may have been given as a single one."""
-    return (
-        list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]
-    )
-
-
 def one_line(error: BaseException) -> str:
     """An exception's type and message. Compilers put the cause last, so both ends are kept."""
     text = " ".join(str(error).split())
+    if isinstance(error, PluginError):
+        return f"PluginError: {text}"
     if error.__cause__ is not None and len(text) > 200:
         text = f"{text[:100]} ... {' '.join(str(error.__cause__).split())}"
     if len(text) > 400:

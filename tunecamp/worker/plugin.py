@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -14,17 +13,16 @@ from types import ModuleType
 
 from tunecamp.family import Family
 from tunecamp.worker.catalog import faults
-from tunecamp.worker.messages import one_line
-
-
-class PluginError(Exception):
-    """The plug-in could not be loaded, or broke its side of the interface."""
+from tunecamp.worker.messages import Message, PluginError, one_line
+from tunecamp.worker.source import source_hash
 
 
 @dataclass(frozen=True)
 class Plugin:
     families: dict[str, Family]
     sha256: str
+    files: dict[str, Message]
+    """For each file that the hash covers: its own hash, its kind, and where it lies."""
 
 
 def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
@@ -42,8 +40,8 @@ def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
         if checkout is None:
             found = _defined(loaded)
         else:
-            found, files = loaded.adapt(Path(checkout))
-            borrowed = {file.relative_to(checkout).as_posix(): file for file in files}
+            found, used = loaded.adapt(Path(checkout))
+            borrowed = {file.relative_to(checkout).as_posix(): file for file in used}
         families = _by_name(found)
     except PluginError:
         raise
@@ -53,7 +51,16 @@ def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
     own = _sources(sys.modules[top], imported)
     if checkout is None:
         borrowed = {k: file for k, file in _kernel_modules(imported) if file not in own.values()}
-    return Plugin(families, _hash({**own, **borrowed}))
+    files, kind = {**own, **borrowed}, "library" if checkout is None else "checkout"
+    described = {
+        name: {
+            "sha256": source_hash({name: file}),
+            "kind": kind if name in borrowed else "own",
+            "path": str(file),
+        }
+        for name, file in files.items()
+    }
+    return Plugin(families, source_hash(files), described)
 
 
 def _import_from(name: str, path: Path) -> None:
@@ -126,10 +133,3 @@ def _kernel_modules(imported: set[str]) -> Iterator[tuple[str, Path]]:
             }
             if not kinds.isdisjoint(("KernelInterface", "InterpretedFunction")):
                 yield name, Path(file)
-
-
-def _hash(files: dict[str, Path]) -> str:
-    digest = hashlib.sha256()
-    for name, file in sorted(files.items()):
-        digest.update(name.encode() + b"\0" + file.read_bytes().replace(b"\r\n", b"\n") + b"\0")
-    return digest.hexdigest()

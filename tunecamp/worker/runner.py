@@ -10,8 +10,8 @@ from tunecamp.worker.holding import Holder
 from tunecamp.worker.messages import Cache, Message, Mode, problem_from_json
 from tunecamp.worker.phase import Announcer
 from tunecamp.worker.profiling import launch_for_profiler
-from tunecamp.worker.sampling import Stopwatch
-from tunecamp.worker.timers import SPANS, HostSpan, Span
+from tunecamp.worker.sampling import Separator, Stopwatch
+from tunecamp.worker.timers import SPANS, HostSpan, Span, separator
 
 
 class Runner(Describer):
@@ -27,6 +27,12 @@ class Runner(Describer):
         """Raises if this stack cannot time in `mode`."""
         return calibration.resolution_us(self._span(mode), self._device)
 
+    def separator_time(self, mode: Mode) -> float | None:
+        """None under the interpreter, where a call has ended when it returns."""
+        if self._device.type == "cpu":
+            return None
+        return calibration.separator_us(self._span(mode), self._device)
+
     def ceilings(self, dtypes: list[str]) -> Message:
         if self._device.type == "cpu":
             return {"flops": {}, "bytes_per_s": None}
@@ -39,10 +45,19 @@ class Runner(Describer):
     def reading(self) -> float:
         return self._workload.read_us()
 
-    def prepare(self, mode: Mode, resolution_us: float, cache: Cache, backend: str) -> None:
-        """Must come before `measure`."""
-        l2_bytes = identity.l2_bytes(self._device)
-        stopwatch = Stopwatch(self._span(mode), resolution_us, cache, l2_bytes, self._device)
+    def prepare(
+        self,
+        mode: Mode,
+        resolution_us: float,
+        separator_us: float | None,
+        cache: Cache,
+        backend: str,
+    ) -> None:
+        """Must come before `measure`. Without `separator_us`, nothing runs between the calls."""
+        device, span = self._device, self._span(mode)
+        between = None if separator_us is None else Separator(separator(device), separator_us)
+        l2_bytes = identity.l2_bytes(device)
+        stopwatch = Stopwatch(span, resolution_us, cache, l2_bytes, device, between)
         families = self.plugin.families
         self._comparer = Holder(families, self._device, backend, stopwatch, self._announce)
 

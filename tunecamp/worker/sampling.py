@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 
 from tunecamp.family import Tensors
 from tunecamp.worker.messages import Cache
-from tunecamp.worker.timers import EagerSpan, Span
+from tunecamp.worker.timers import Call, EagerSpan, Span
 
 _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
@@ -38,20 +38,28 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Separator:
+    """The kernel that runs before each call to keep the calls apart, and the time that it adds."""
+
+    launch: Call
+    time_us: float
+
+
+@dataclass(frozen=True)
 class Sampler:
     span: Span
     reps: int
     buffers: Sequence[Tensors]
     """A graph holds only addresses, so the tensors behind them are kept alive here."""
-    timer_us: float = 0.0
-    """Taken off each span."""
+    overhead_us: float
+    """What the timer and the separators add to a span. It is taken off each."""
 
     def sample_us(self) -> float:
-        return _net_us(self.span.measure_us(), self.timer_us) / self.reps
+        return _net_us(self.span.measure_us(), self.overhead_us) / self.reps
 
 
-def _net_us(span_us: float, timer_us: float) -> float:
-    return max(span_us - timer_us, span_us / 4)
+def _net_us(span_us: float, overhead_us: float) -> float:
+    return max(span_us - overhead_us, span_us / 4)
 
 
 def _reps(target_us: float, call_us: float) -> int:
@@ -66,8 +74,11 @@ class Stopwatch:
         cache: Cache,
         l2_bytes: int,
         device: torch.device,
+        separator: Separator | None = None,
     ) -> None:
+        """Without a separator, the calls of a span run back to back."""
         self._span = span
+        self._separator = separator
         self._resolution_us = resolution_us
         self._cold = cache == "cold" and l2_bytes > 0
         self._l2_bytes = l2_bytes
@@ -76,21 +87,26 @@ class Stopwatch:
     def sampler(self, subject: Subject, first_us: float, *, brief: bool) -> Sampler:
         """Repeats the call until its span is far above the timer's resolution.
 
-        Rivals get spans of one length, not one count of calls, so that the timer's fixed cost is
-        the same share of each and cancels in their ratio. `brief` is enough to drop clear losers.
-        Its spans are short and roughly calibrated, so that cost is taken off them instead.
+        Rivals get spans of one length, not one count of calls, so that any error in the timer's
+        fixed cost is the same share of each and cancels in their ratio. A `brief` sampler has
+        short spans that are only roughly calibrated, which is enough to drop clear losers.
         """
         target_us = max(_MIN_SPAN_US, _SPAN_OVER_RESOLUTION * self._resolution_us)
         target_us /= 3 if brief else 1
         buffers = [subject.tensors]
         if self._device.type == "cpu" and first_us > _INTERPRETED_US:
-            return self._build(subject, buffers, 1)  # The interpreter is too slow to calibrate.
-        sampler = self._as_expected(subject, buffers, target_us, first_us)
-        sampler = sampler or self._calibrated(subject, buffers, target_us, brief)
-        return replace(sampler, timer_us=self._resolution_us) if brief else sampler
+            # The interpreter is too slow to calibrate.
+            return self._build(subject, buffers, 1, brief)
+        sampler = self._as_expected(subject, buffers, target_us, first_us, brief)
+        return sampler or self._calibrated(subject, buffers, target_us, brief)
 
     def _as_expected(
-        self, subject: Subject, buffers: list[Tensors], target_us: float, first_us: float
+        self,
+        subject: Subject,
+        buffers: list[Tensors],
+        target_us: float,
+        first_us: float,
+        brief: bool,
     ) -> Sampler | None:
         """One graph in place of up to three, if its first replay bears the expected time out."""
         if not (expected_us := subject.expected_us) or not 0 < expected_us < math.inf:
@@ -98,19 +114,19 @@ class Stopwatch:
         reps = _reps(target_us, expected_us)
         if reps * first_us > _MOST_AT_STAKE_US:  # The time may have come from a timer's fault.
             return None
-        sampler = self._build(subject, buffers, reps)
+        sampler = self._build(subject, buffers, reps, brief)
         least, most = _AS_EXPECTED
         return sampler if least < sampler.sample_us() / expected_us < most else None
 
     def _calibrated(
         self, subject: Subject, buffers: list[Tensors], target_us: float, brief: bool
     ) -> Sampler:
-        sampler = self._build(subject, buffers, 1)
+        sampler = self._build(subject, buffers, 1, brief)
         reps = self._reps_for(target_us, sampler)
         if reps > 2 * _PROBE_REPS and not brief:
-            reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS))
+            reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS, brief))
         if reps > 1:
-            sampler = self._build(subject, buffers, reps)
+            sampler = self._build(subject, buffers, reps, brief)
             sampler.sample_us()  # A graph's first replay includes its upload.
         return sampler
 
@@ -118,7 +134,12 @@ class Stopwatch:
         span_us = probe.span.measure_us()
         if span_us < 2 * target_us:
             span_us = min(span_us, probe.span.measure_us())
-        return _reps(target_us, _net_us(span_us, self._resolution_us) / probe.reps)
+        return _reps(target_us, _net_us(span_us, self._overhead_us(probe.reps)) / probe.reps)
+
+    def _overhead_us(self, reps: int) -> float:
+        """The resolution is the span of one trivial kernel, so it covers the first separator."""
+        each_us = self._separator.time_us if self._separator else 0.0
+        return self._resolution_us + (reps - 1) * each_us
 
     def _warms_up(self, subject: Subject) -> bool:
         """Not where that would double a long call's cost, and keep little of it in the cache.
@@ -128,13 +149,13 @@ class Stopwatch:
         streams = subject.flops > _LONG_FLOPS and subject.size_bytes > 2 * self._l2_bytes > 0
         return not streams or self._span is EagerSpan
 
-    def _build(self, subject: Subject, buffers: list[Tensors], reps: int) -> Sampler:
+    def _build(self, subject: Subject, buffers: list[Tensors], reps: int, brief: bool) -> Sampler:
         if self._cold:
             # A set is used again only after the others have pushed it out of the cache.
             sets = min(reps, math.ceil(2 * self._l2_bytes / max(subject.size_bytes, 1)) + 1)
             buffers += [subject.more_tensors() for _ in range(sets - len(buffers))]
         rotation, warm_up = tuple(buffers), self._warms_up(subject)
-        evictor = self._evictor if self._cold else None
+        evictor, separator = self._evictor if self._cold else None, self._separator
 
         def before() -> None:
             if warm_up:  # The rival has just run, so bring this call's code and data back first.
@@ -144,9 +165,13 @@ class Stopwatch:
 
         def body() -> None:
             for rep in range(reps):
+                if separator is not None:
+                    separator.launch()
                 subject.launch(rotation[rep % len(rotation)])
 
-        return Sampler(self._span(before, body), reps, rotation)
+        # Full samples that are taken back to back keep the timer's cost, as stored ones have it.
+        overhead_us = self._overhead_us(reps) if separator or brief else 0.0
+        return Sampler(self._span(before, body), reps, rotation, overhead_us)
 
     @cached_property
     def _evictor(self) -> torch.Tensor:

@@ -74,12 +74,14 @@ def _start(announce: Announcer, role: str, **settings: Any) -> Any:
 
 
 def _where(error: BaseException) -> str:
-    """The innermost frame that belongs to neither tunecamp nor a library: the plug-in's."""
+    """The plug-in's innermost frame, or else tunecamp's if the fault is not the plug-in's."""
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
-    for frame in reversed(traceback.extract_tb((error.__cause__ or error).__traceback__)):
-        if not frame.filename.startswith((ours, "<", sys.prefix, sys.base_prefix)):
-            return f" ({frame.filename}, line {frame.lineno})"
-    return ""
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    libraries = (ours, "<", sys.prefix, sys.base_prefix)
+    places = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    if not places and type(error).__name__ not in ("PluginError", "NoDevice"):
+        places = [frame for frame in frames if frame.filename.startswith(ours)]
+    return f" ({places[-1].filename}, line {places[-1].lineno})" if places else ""
 
 
 def _peak_memory_bytes() -> int:

@@ -1,4 +1,4 @@
-"""Three ways to time a span of back-to-back calls, best first.
+"""Three ways to time a span of repeated calls, best first.
 
 A kernel of a few microseconds is shorter than its own launch from Python, so events around eager
 calls measure the host and can rank configs backwards. `graph` keeps the host out altogether: the
@@ -35,6 +35,27 @@ class Span(Protocol):
     def __init__(self, before: Call, body: Call) -> None: ...
 
     def measure_us(self) -> float: ...
+
+
+def separator(device: torch.device) -> Call:
+    """Launches an ordinary kernel of one element, to stand between two calls that are timed.
+
+    A kernel that uses programmatic dependent launch starts while the kernel before it is still
+    running. In a run of repeated calls that would be its own previous call, which makes it look
+    faster than it is in any real program. An ordinary kernel waits for the end of one call, and
+    does not let the next start early.
+
+    It only stores. One that loads too takes 0.1 µs more or less with the place of its element in
+    the cache, so a time that was calibrated in one process would not hold in the next.
+    """
+    launch = functools.partial(torch.zeros(1, device=device).fill_, 1)
+    launch()  # This loads its code, which must not happen in the middle of a capture.
+    return launch
+
+
+def spin(cycles: int) -> None:
+    """Keeps the stream busy, so that the host can queue work behind it."""
+    _cuda._sleep(cycles)
 
 
 @functools.cache
@@ -103,7 +124,7 @@ class SpinSpan:
     def measure_us(self) -> float:
         while True:
             self._before()
-            _cuda._sleep(self._cycles)
+            spin(self._cycles)
             self._start.record()
             self._graph.replay()
             self._end.record()

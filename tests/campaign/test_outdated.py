@@ -1,0 +1,81 @@
+"""Reports, wrong results and timings from before a change. The timings are simulated."""
+
+import json
+
+import pytest
+
+from campaign.test_lost_rows import as_format_1, finished, kinds
+from simulation import OTHER, Card, Notes, Simulation, tiles
+from support import answer
+from tunecamp.campaign.file import Campaign
+from tunecamp.cli.opening import _timed_as_begun
+from tunecamp.errors import InputError
+from tunecamp.judge.caveats import BACK_TO_BACK
+
+
+@pytest.fixture
+def reported(tmp_path):
+    simulation = finished(tmp_path)
+    answer(tmp_path, "report")
+    return simulation, simulation.records.folder / "report.md"
+
+
+def test_emitting_under_another_rule_renews_the_report(tmp_path, reported):
+    simulation, report = reported
+    before = report.read_bytes()
+    answer(tmp_path, "emit-tables")
+    assert report.read_bytes() == before
+    assert answer(tmp_path, "emit-tables", "--min-gain", 3)["tuned"] == 0
+    renewed = report.read_bytes()
+    assert (renewed != before, kinds(simulation)) == (True, set())
+    answer(tmp_path, "report")
+    assert report.read_bytes() == renewed
+    report.write_bytes(before)
+    assert kinds(simulation) == {"outdated_report"}
+
+
+def test_an_edited_report_that_is_outdated_is_kept_under_another_name(tmp_path, reported):
+    simulation, report = reported
+    report.write_bytes(edited := b"My own words.\n" + report.read_bytes())
+    answer(tmp_path, "emit-tables", "--min-gain", 3)
+    assert report.with_name("report.outdated-1.md").read_bytes() == edited
+    assert b"My own words" not in report.read_bytes()
+    assert kinds(simulation) == set()
+
+
+def test_a_config_that_was_wrong_under_an_earlier_source_ships_with_a_caveat(tmp_path):
+    simulation = finished(tmp_path, Card(tiles(100, "wrong_result", 80)))
+    assert not any("once gave" in note for note in simulation.results().notes)
+    simulation.card = Card(kernels="source-2")
+    (caveat,) = (note for note in simulation.run().results().notes if "once gave" in note)
+    assert caveat.startswith('The config {"TILE": 1}, which ships in sim shapes[M=100] and 1 more')
+    assert "under an earlier source of the kernels (hash source-1)" in caveat
+
+
+def test_times_taken_back_to_back_say_so_and_never_mix_with_times_taken_apart(tmp_path):
+    simulation = as_format_1(finished(tmp_path, Card(spacing="back_to_back")))
+    assert BACK_TO_BACK in simulation.results().notes
+    assert {row.spacing for row in simulation.rows()} == {"back_to_back"}
+    simulation.card = Card(tiles(100, 99, 80))
+    with pytest.raises(InputError, match="from graph, warm, back to back to graph, warm"):
+        simulation.confirm()
+    results = simulation.run().results()
+    assert simulation.outcome()["M=100"] == (2, "confirmed")
+    assert {row.spacing for row in results.rows} == {"apart"}
+    assert BACK_TO_BACK not in results.notes
+    manifest = json.loads(results.write_tables().read_text())
+    assert [stack["spacing"] for stack in manifest["stacks"].values()] == ["apart", "apart"]
+    assert kinds(simulation) == set()
+
+
+def test_new_records_are_timed_apart_and_old_ones_go_on_as_they_began(tmp_path, monkeypatch):
+    monkeypatch.setattr("tunecamp.cli.opening.edit_since_tuning", lambda *_: None)
+
+    def spacing(simulation):
+        file, notes = Campaign.read(simulation.path), Notes()
+        return _timed_as_begun(file, simulation.records, notes).contents.timing.spacing, notes.said
+
+    simulation = Simulation(tmp_path, Card(spacing="back_to_back"), more=OTHER)
+    assert spacing(simulation) == (None, "")
+    assert spacing(simulation.sweep()) == ("back_to_back", BACK_TO_BACK + "\n")
+    assert spacing(Simulation(tmp_path, more='[timing]\nspacing = "apart"')) == ("apart", "")

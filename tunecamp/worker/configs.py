@@ -1,0 +1,75 @@
+"""Turns a config from JSON back into the values that its family listed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tunecamp.family import Config, Family, for_backend
+from tunecamp.values import grid_values, stored, unmarked
+
+_SCALARS = (int, float, str, bool, type(None))
+_originals_by_family: dict[int, tuple[Family, dict[tuple[str, str], Any]]] = {}
+
+
+def restored(family: Family, config: Config, backend: str | None = None) -> dict[str, Any]:
+    """A new dict for one call, which the family may change as it likes.
+
+    With a `backend`, the compile options of other backends are left out.
+    """
+    own = dict(config) if backend is None else for_backend(config, backend)
+    known = originals(family)
+    for name, value in own.items():
+        if known or not isinstance(value, _SCALARS):
+            own[name] = _restored(known, name, value)
+    return own
+
+
+def originals(family: Family) -> dict[tuple[str, str], Any]:
+    """The family's values that JSON does not hold as they are, by parameter and stored form.
+
+    Raises ValueError if a value has no stored form, or shares one with another.
+    """
+    if id(family) not in _originals_by_family:
+        found: dict[tuple[str, str], Any] = {}
+        for name, value in _listed(family):
+            first = found.setdefault((name, text := _text(stored(value))), value)
+            if first is not value and first != value:
+                raise ValueError(f"two values of '{name}' would both be stored as {text}")
+        special = {key: value for key, value in found.items() if not _is_plain(value)}
+        _originals_by_family[id(family)] = family, special
+    return _originals_by_family[id(family)][1]
+
+
+def _listed(family: Family) -> Iterator[tuple[str, Any]]:
+    grids = [family.space] if isinstance(family.space, Mapping) else family.space
+    for grid in grids:
+        for name, values in grid.items():
+            yield from ((name, unmarked(value)) for value in grid_values(values))
+    yield from ((name, unmarked(value)) for name, value in (family.default or {}).items())
+
+
+def _restored(known: Mapping[tuple[str, str], Any], name: str, value: Any) -> Any:
+    if (key := (name, _text(value))) in known:
+        return _copied(known[key])
+    if isinstance(value, list):  # Triton takes tuples as compile-time constants, but not lists.
+        return tuple(_restored(known, name, each) for each in value)
+    return _copied(value)
+
+
+def _copied(value: Any) -> Any:
+    """Only containers are copied. A dtype or a kernel must stay the object that it is."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if type(value) is dict:
+        return {key: _copied(each) for key, each in value.items()}
+    return value
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in _SCALARS and type(stored(value)) is type(value)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
