@@ -23,7 +23,7 @@ def type_problems(
     grids = vouched["tables"].get(table.family, {}).get("space", ()) if vouched else ()
     donors_values = _values_by_name(donor)
     for entry, config in table.entries.items():
-        before, changes = donor.entries.get(entry, {}), []
+        before, changes = donor.entries.get(entry, {}), list[str]()
         confirmed = entry in recorded and same_value(recorded[entry].config, config)
         for name, value in config.items():
             # A new entry or a new parameter is held against the rest of the donor's table.
