@@ -1,0 +1,87 @@
+"""The back end of `torch.compile(model, backend="tunecamp")`.
+
+It is Inductor with one more pass, which runs on the functional ATen graph. `matching` finds each
+convolution and its epilogue, `choice` times it beside cuDNN, and `rewriting` puts a call of
+`runtime` in its place, which `lowering` writes into Inductor's generated code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._inductor import config, list_mode_options
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.decomposition import select_decomp_table
+
+from tunecamp_kernels.backend.matching import KEPT_WHOLE, is_supported
+from tunecamp_kernels.backend.rewriting import FuseConvolutions
+from tunecamp_kernels.backend.upsampling import fuse_upsampling
+
+__all__ = ["compile_graph"]
+
+_MEASURE = "tunecamp.measure"
+_CONVOLUTIONS = (
+    *(torch.conv2d, torch.ops.aten.conv2d, torch.ops.aten.conv2d.default),
+    *(torch.convolution, torch.ops.aten.convolution, torch.ops.aten.convolution.default),
+)
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compiles one graph that Dynamo has captured.
+
+    `mode` and `options` are those of `torch.compile`, and go to Inductor. With the option
+    `"tunecamp.measure": False`, every supported layer takes the bundled kernels, and none is timed.
+    """
+    settings = {**list_mode_options(mode or "default"), **(options or {})}
+    measure = settings.pop(_MEASURE, True)
+    if not isinstance(measure, bool):
+        raise TypeError(f"the option {_MEASURE} is {measure!r}, and must be True or False")
+    if unknown := sorted(settings.keys() - config.get_config_copy().keys()):
+        raise ValueError(f"{unknown[0]!r} is neither {_MEASURE!r} nor an option of Inductor")
+    if _is_for_training(module) or not _has_convolution(module):
+        return compile_fx(module, example_inputs, config_patches=settings)
+
+    fuse_upsampling(module)
+    with config.patch(settings):
+        if config.cpp_wrapper:
+            raise ValueError("the kernels are launched from Python, so cpp_wrapper must be off")
+        table = {op: rule for op, rule in select_decomp_table().items() if op not in KEPT_WHOLE}
+        fuse = FuseConvolutions(measure, config.post_grad_custom_pre_pass)
+    # The layers that stay with cuDNN have to be channels-last like their neighbours.
+    settings = {"force_layout_optimization": True, **settings, "post_grad_custom_pre_pass": fuse}
+    return compile_fx(module, example_inputs, _compile_traced, settings, table)
+
+
+def _compile_traced(*args: Any, get_decomp_fn: object = None, **kwargs: Any) -> Any:
+    """Inductor's second half, which goes back to its own decompositions.
+
+    Those given to `compile_fx` are only for tracing. torch 2.13 also hands them on, and then
+    bypasses its cache, because it cannot make a key from them.
+    """
+    return compile_fx_inner(*args, **kwargs)
+
+
+def _is_for_training(module: fx.GraphModule) -> bool:
+    """A backward pass needs the values that a fused layer never stores."""
+    results = [
+        node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes
+    ]
+    return any(isinstance(result, torch.Tensor) and result.requires_grad for result in results)
+
+
+def _has_convolution(module: fx.GraphModule) -> bool:
+    return any(
+        node.target in _CONVOLUTIONS and is_supported(node.meta.get("example_value"))
+        for part in module.modules()
+        if isinstance(part, fx.GraphModule)
+        for node in part.graph.nodes
+    )

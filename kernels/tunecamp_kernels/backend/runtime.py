@@ -1,0 +1,81 @@
+"""The convolution that compiled code calls. It reads the weights anew on every call."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from tunecamp_kernels.arguments import DTYPES
+from tunecamp_kernels.conv.layer import FusedRun, Layer, memory_format
+from tunecamp_kernels.device import current_device
+from tunecamp_kernels.forward import dense, laid_out, plan_2d
+
+_CHANNELS_LAST = torch.channels_last
+
+
+class Geometry(NamedTuple):
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[int, ...] = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
+    groups: int = 1
+
+
+def named_tables() -> str | None:
+    """The folder of tables that the environment names. None stands for the shipped ones."""
+    return os.environ.get("TUNECAMP_TABLES") or None
+
+
+def convolve(
+    x: torch.Tensor,
+    w: torch.Tensor,
+    scale: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    geometry: tuple[Any, ...],
+    activation: str | None,
+    tables: str | None,
+    *,
+    out: torch.Tensor,
+) -> None:
+    """out = activation(conv(x, w) · scale + bias + residual), where `out` is channels-last.
+
+    The compiler has checked the operands, and has selected their GPU. This does not go through
+    torch's dispatcher, which would cost the host more than all the rest.
+    """
+    run, w_order = _plan(
+        *(x.shape, w.shape, out.shape, w.is_contiguous(), x.dtype, x.get_device()),
+        *(geometry, activation, residual is not None, tables),
+    )
+    run(
+        dense(x, _CHANNELS_LAST),
+        dense(w, w_order),
+        None if bias is None else dense(bias),
+        out,
+        scale,
+        None if residual is None else dense(residual, _CHANNELS_LAST),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(
+    x_size: Sequence[int],
+    w_size: Sequence[int],
+    y_size: Sequence[int],
+    w_contiguous: bool,
+    dtype: torch.dtype,
+    gpu: int,
+    geometry: tuple[Any, ...],
+    activation: str | None,
+    residual: bool,
+    tables: str | None,
+) -> tuple[FusedRun, torch.memory_format]:
+    """The launches for one size of input, and the order in which they take the weight."""
+    (N, _, H, W), (K, C, R, S), (_, _, P, Q) = x_size, w_size, y_size
+    (sh, sw), (ph, pw), (dh, dw), groups = geometry
+    layer = Layer(N, C, H, W, K // groups, R, S, P, Q, sh, sw, ph, pw, dh, dw, groups)
+    layer = laid_out(layer._replace(activation=activation, residual=residual), "nhwc", w_contiguous)
+    return plan_2d(layer, DTYPES[dtype], tables, current_device()), memory_format(layer.w_layout)

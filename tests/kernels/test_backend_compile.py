@@ -1,0 +1,28 @@
+"""Compiles the back end's own kernels for GPUs that are absent."""
+
+import pytest
+import torch
+
+from tunecamp.worker.messages import TARGETS
+from tunecamp.worker.standin import replay
+from tunecamp_kernels.backend import folding, group_norm
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_the_fold_and_the_group_statistics_compile(target):
+    x = torch.empty(1, 64, 64, 128, dtype=torch.bfloat16, device="meta").permute(0, 3, 1, 2)
+    vector, layers = torch.empty(128), folding.MOST_LAYERS
+    out = torch.empty(layers, 2, 128, device="meta")
+
+    def launch():
+        folding.fold((128,) * layers, 1e-5, *[None, *[vector] * 4] * layers, out=out)
+        group_norm.statistics(x, vector, None, 32, 1e-5, out=out)
+
+    try:
+        fold, add_up, _ = replay(launch, TARGETS[target], compile=True)
+    finally:  # These plans are for a GPU that is not there.
+        folding._plan.cache_clear()
+        group_norm._plan.cache_clear()
+    assert fold.grid == (layers,)
+    if target == "sm_90":
+        assert "ld.global.v4.b32" in add_up.kernel.asm["ptx"]
