@@ -1,0 +1,192 @@
+"""A process of `networks.py`, which builds a few arms of one network and times them on request."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import fcntl
+import logging.handlers
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from network_models import NETWORKS, fused_by_hand, swapped
+from torch import nn
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.select_algorithm import extern_kernels
+
+from tunecamp_kernels.backend import choice, compile_graph
+
+DEVICE = "cuda"
+SPAN_S = 0.03
+
+
+def frozen(model: nn.Module, mode: str = "default") -> Any:
+    # Dynamo reads this too, so among the options of `torch.compile` it would come too late.
+    torch._inductor.config.freezing = True
+    return torch.compile(model, mode=mode)
+
+
+MODELS: dict[str, Callable[[nn.Module], Any]] = {
+    "eager": lambda model: model,
+    "swapped": swapped,
+    "compiled": frozen,
+    "max-autotune": lambda model: frozen(model, "max-autotune-no-cudagraphs"),
+    "by hand": lambda model: frozen(fused_by_hand(model)),
+    "tunecamp": lambda model: torch.compile(model, backend=compile_graph),
+}
+Call = Callable[[], torch.Tensor]
+_cuda: Any = torch.cuda
+
+
+class GpuLock:
+    """Workers build side by side, but whoever times something on the GPU must have it alone."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._held = path, False
+
+    @contextlib.contextmanager
+    def hold(self, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
+        if self._held:
+            yield
+            return
+        with self._path.open("a") as file:
+            fcntl.flock(file, kind)
+            self._held = True
+            try:
+                yield
+                torch.cuda.synchronize()
+            finally:
+                self._held = False
+
+    @contextlib.contextmanager
+    def around_autotuning(self) -> Iterator[None]:
+        """Holds the lock while the back end, Inductor or cuDNN chooses among kernels."""
+        tuners = (
+            (choice, "time_us"),
+            (benchmarker, "benchmark_gpu"),
+            (extern_kernels, "convolution"),
+        )
+        with contextlib.ExitStack() as patches:
+            for owner, name in tuners:
+                patches.enter_context(
+                    mock.patch.object(owner, name, self.hold()(getattr(owner, name)))
+                )
+            yield
+
+
+class Arm:
+    """One way to run a network. A training step is timed only eagerly."""
+
+    def __init__(self, call: Call, graphed: bool) -> None:
+        self._calls: dict[str, Callable[[], object]] = {"eager_us": call}
+        self.result = call()
+        if graphed:
+            graph = _cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self.result = call()
+            graph.replay()
+            self._calls["graph_us"] = graph.replay
+        self._repeats = {
+            name: max(3, int(SPAN_S / _seconds(call, 2))) for name, call in self._calls.items()
+        }
+
+    def time(self) -> dict[str, float]:
+        return {
+            name: 1e6 * _seconds(call, self._repeats[name]) for name, call in self._calls.items()
+        }
+
+    def profile(self) -> list[tuple[str, int, float]]:
+        """Each kernel's name, launches and microseconds in one eager call, the longest first."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            _seconds(self._calls["eager_us"], 0)
+        kernels = [(e.key[:120], e.count, e.device_time_total) for e in profiler.key_averages()]
+        return sorted((each for each in kernels if each[2]), key=lambda each: -each[2])
+
+
+def _seconds(call: Callable[[], object], repeats: int) -> float:
+    """The time of one call, by the host's clock, after one call that warms the caches."""
+    call()
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) / max(repeats, 1)
+
+
+def inference(model: nn.Module, x: torch.Tensor, arm: str) -> Call:
+    half, x = copy.deepcopy(model).half(), x.half()
+    network = MODELS[arm](half)
+    return torch.no_grad()(lambda: network(x))
+
+
+def training(model: nn.Module, x: torch.Tensor, arm: str) -> Call:
+    """A step of SGD under autocast. The rate is zero, so that every step has the same values."""
+    network = MODELS[arm](copy.deepcopy(model).train())
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.0, momentum=0.9)
+    labels = torch.arange(len(x), device=x.device)
+
+    def step() -> torch.Tensor:
+        optimiser.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            scores = network(x)
+            loss = nn.functional.cross_entropy(scores, labels)
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        return scores.detach()  # type: ignore[no-any-return]
+
+    return step
+
+
+def build(
+    network: str, names: Sequence[str], trains: bool, lock: GpuLock
+) -> tuple[dict[str, Arm], dict[str, dict[str, Any]]]:
+    """The arms, and for each its error, its first call's seconds and what the back end chose."""
+    torch.backends.cudnn.allow_tf32 = False
+    with lock.hold(fcntl.LOCK_SH), torch.no_grad():
+        model, x = NETWORKS[network].make(DEVICE)
+        expected = copy.deepcopy(model).train(trains)(x)
+    torch.backends.cudnn.benchmark = True
+    log, choices = (
+        logging.getLogger("tunecamp_kernels.backend"),
+        logging.handlers.BufferingHandler(10**4),
+    )
+    log.setLevel(logging.INFO)
+    log.addHandler(choices)
+
+    arms: dict[str, Arm] = {}
+    facts: dict[str, dict[str, Any]] = {}
+    for name in names:
+        call, began = (training if trains else inference)(model, x, name), time.perf_counter()
+        with lock.hold() if name == "eager" else lock.around_autotuning():
+            call()
+        first_call_s = time.perf_counter() - began
+        with lock.hold():
+            arms[name] = Arm(call, graphed=not trains)
+            error = (arms[name].result.float() - expected).norm() / expected.norm()
+            facts[name] = {"rel_l2": float(error), "first_call_s": first_call_s}
+        layers = collections.Counter(record.getMessage() for record in choices.buffer)
+        facts[name]["layers"] = dict(layers)
+    return arms, facts
+
+
+def serve(pipe: Connection, network: str, names: Sequence[str], trains: bool, lock: Path) -> None:
+    """Sends the facts of `build`, then answers each request with that method's result for each arm.
+
+    A failure is sent as its traceback.
+    """
+    try:
+        arms, facts = build(network, names, trains, GpuLock(lock))
+        pipe.send(facts)
+        while True:
+            method = pipe.recv()
+            pipe.send({name: getattr(arm, method)() for name, arm in arms.items()})
+    except Exception:
+        pipe.send(traceback.format_exc())
