@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-fast lint
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-fast: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow and not gpu"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

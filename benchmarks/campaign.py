@@ -17,9 +17,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-
-from tunecamp.bench.pool import usable_cores
-from tunecamp.store.records import Records
+from harness import Records
 
 GOAL_S = 300
 _PAUSE_S = 0.25
@@ -64,7 +62,7 @@ def main() -> None:
     records = Records(arguments.folder)
     rows = records.measurements.frame(["at", "stage", "compiled"])
     compiled = int(rows["compiled"].sum())
-    print(f"\n{records.state.tuning.identity.device}, {usable_cores()} cores")
+    print(f"\n{records.state.tuning.identity.device}, {len(os.sched_getaffinity(0))} cores")
     print(breakdown(rows, began, ended).to_string(float_format="{:.0f}".format))
     print(f"{ended - began:.0f} s against a goal of {GOAL_S} s.")
     print(f"{binaries} binaries, of which the timing workers compiled {compiled}.")

@@ -30,12 +30,12 @@ import torch
 import triton
 from apart import Graph, paired_us
 
+from tunecamp.devices import CompileTarget
 from tunecamp.errors import InputError
 from tunecamp.family import Tolerance, torch_dtype
 from tunecamp.shapes import ConvShape
 from tunecamp.shapes.lists import read_shapes
 from tunecamp.tables import read_tables
-from tunecamp.worker.messages import Target
 from tunecamp.worker.standin import replay
 from tunecamp_kernels import configs, conv2d, reference, router
 from tunecamp_kernels.conv.layer import Layer, memory_format
@@ -113,7 +113,7 @@ def read_cases() -> list[Case]:
     return cases
 
 
-def precompile(case: Case, tables: str | None, target: Target) -> None:
+def precompile(case: Case, tables: str | None, target: CompileTarget) -> None:
     """Runs in a process with no GPU context, and fills Triton's disk cache."""
     warnings.simplefilter("ignore", configs.UntunedWarning)  # The timing process gives it.
     layer = Layer.of(case.shape, case.layout)
@@ -145,7 +145,9 @@ def compiling(cases: Sequence[Case], tables: str | None) -> Iterator[None]:
     """Compiles the cases' kernels on all cores while the block runs, and waits for them."""
     device = current_device()
     warp_size = triton.runtime.driver.active.get_current_target().warp_size
-    target = Target(device.backend, device.arch, warp_size, device.shared_bytes, device.processors)
+    target = CompileTarget(
+        device.backend, device.arch, warp_size, device.shared_bytes, device.processors
+    )
     workers = min(16, os.cpu_count() or 1)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         compiles = [pool.submit(precompile, case, tables, target) for case in cases]

@@ -130,7 +130,7 @@ def picks_of(folder: Path, tool: str) -> Picks:
     if tool in PEERS:
         path = folder / "picks.json"
         return dict(json.loads(path.read_text())) if path.exists() else {}
-    from tunecamp.store.records import Records
+    from harness import Records
 
     records = Records(folder / "records")
     if not records.started or records.state.picks is None:

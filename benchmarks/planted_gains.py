@@ -14,6 +14,8 @@ import argparse
 import json
 import math
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -22,20 +24,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import torch
 from apart import Graph, paired_samples
+from harness import Records, Results
 from planted import Planted
 
-from tunecamp.campaign.confirm import confirm
-from tunecamp.campaign.file import Campaign
-from tunecamp.campaign.results import Results
-from tunecamp.campaign.sweep import sweep
-from tunecamp.cli.opening import workbench
-from tunecamp.cli.render import line, show
-from tunecamp.report.figures import Figure, number
 from tunecamp.shapes import Problem, Shape
-from tunecamp.store.records import Records
-from tunecamp.store.state import TUNING_STACK
 
 SIZES = ((2**17, 150), (2**20, 250), (2**22, 200), (2**24, 200), (2**25, 240), (2**26, 240))
 """Elements and multiply-adds, for about 2 to 550 µs on an H100 or H200."""
@@ -94,10 +89,9 @@ def campaign(folder: Path, plants: Sequence[Plant], trials: int, min_gain: float
     kernels = json.dumps(str(Path(__file__).resolve().with_name("planted.py")))
     path = folder / "planted.toml"
     path.write_text(f'kernels = {kernels}\ndonor = "donor"\n[rule]\nmin_gain = {min_gain}')
-    with workbench(Campaign.read(path), Records(folder / "records"), None) as bench:
-        sweep(bench)
-        confirm(bench, [])
-    return Results(bench.records)
+    command = [sys.executable, "-m", "tunecamp", "run", str(path), "--records", "records"]
+    subprocess.run([*command, "--json"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return Results(Records(folder / "records"))
 
 
 def judge(results: Results, plants: Sequence[Plant], trials: int) -> bool:
@@ -108,15 +102,16 @@ def judge(results: Results, plants: Sequence[Plant], trials: int) -> bool:
         accepted = [verdict.status == "tuned" for verdict in own]
         deserved = plant.wanted >= results.rule.min_gain
         wrong.setdefault(plant.wanted, []).extend(each != deserved for each in accepted)
-        seen = [verdict.stacks[TUNING_STACK].gain for verdict in own if verdict.stacks]
-        gains = [plant.gain, statistics.median(seen) if seen else None]
+        seen = [verdict.stacks["main"].gain for verdict in own if verdict.stacks]
+        gains = [plant.gain, statistics.median(seen) if seen else math.nan]
         count = f"{sum(accepted)} of {trials}"
-        rows.append([number(plant.wanted, 2), number(plant.time_us, 1), *map(number, gains), count])
+        rows.append([plant.wanted, plant.time_us, *gains, count])
     stack = results.state.tuning
-    title = f"Planted gains on {stack.identity.device}, {stack.identity}, {stack.rounds} rounds"
-    show(Figure(title, ["planted", "µs", "calibrated", "measured", "accepted"], rows))
+    print(f"Planted gains on {stack.identity.device}, {stack.identity}, {stack.rounds} rounds")
+    table = pd.DataFrame(rows, columns=["planted", "µs", "calibrated", "measured", "accepted"])
+    print(table.round(3).to_string(index=False))
     bands = results.evidence.noise.by_band(stack.setup)
-    line(f"Controls' p95: {', '.join(f'{band} {n.p95:.4f}' for band, n in bands.items())}.")
+    print(f"Controls' p95: {', '.join(f'{band} {n.p95:.4f}' for band, n in bands.items())}.")
     quiet = all(noise.p95 <= MOST_NOISE for noise in bands.values())
     return quiet and all(statistics.fmean(each) <= MOST_WRONG for each in wrong.values())
 

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Sequence
 
 from tunecamp.family import Config, Problem
-from tunecamp.values import grid_values
 from tunecamp_kernels.conv.implicit_gemm import fit
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import current_device
@@ -22,7 +21,8 @@ def _never_launched(problem: Problem) -> set[Tiles]:
     device, layer = current_device(), _ORDINARY.layer(problem)
     eligible, ruled_out = set(), dict[Tiles, Tiles]()
     for grid in _ORDINARY.scope.grids():
-        for values in itertools.product(*map(grid_values, grid.values())):
+        axes = (each if isinstance(each, tuple) else [each] for each in grid.values())
+        for values in itertools.product(*axes):
             config = dict(zip(grid, values, strict=True))
             tiles = Tiles.of(config, device)
             launch = fit(layer, tiles, device).tiles

@@ -30,9 +30,7 @@ def enlarge(folder: Path, rows: int) -> None:
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
-
-    from tunecamp.store.measurements import parquet_bytes
-    from tunecamp.store.records import Records
+    from harness import Records, parquet_bytes
 
     path = folder / "measurements.parquet"
     table = pq.read_table(path)
@@ -67,26 +65,24 @@ def cost(*words: str) -> str:
 
 
 def worker_memory() -> str:
-    """The timing worker's peak memory over distinct candidates of the trivial kernel."""
-    from tunecamp.bench.interface import Job
-    from tunecamp.bench.local import Assignment
-    from tunecamp.bench.machine import LocalMachine
-    from tunecamp.bench.stacks import Stack
-    from tunecamp.campaign.doctor import PROBE, probe_case
-    from tunecamp.progress import Progress
-    from tunecamp.settings import Timing
+    """The timing worker's peak memory over distinct candidates of a trivial kernel."""
 
-    peaks, pids = [], set()
-    with LocalMachine(Assignment(PROBE, "cpu", Timing(), []), Progress()) as machine:
-        rig = machine.open({"main": Stack()})["main"]
+    from harness import Job, case_of, timer
+
+    from tunecamp.shapes import Problem, Shape
+
+    peaks = []
+    with timer(Path(__file__).resolve().with_name("planted.py"), "cpu") as own:
         for n in range(1, CANDIDATES + 1):
-            config = {"BLOCK": 64, "num_stages": n}
-            outcome = rig.run(Job("coarse", "probe", probe_case(16 + n // 200), config))
-            assert outcome.status == "ok" and rig._worker is not None
-            pids.add(rig._worker.pid)
+            case = case_of(Problem(Shape(M=1024, fast=1, trial=n // 200), "fp16"))
+            result = own.runner.run(Job("coarse", "planted", case, {"PACE": "fast", "TRIAL": n}))
+            worker = own.runner._worker
+            assert result.status == "ok" and worker is not None
             if n in (100, CANDIDATES):
-                peaks.append(f"{rig._worker.memory_bytes / 2**20:.1f} MiB after {n:,} candidates")
-    return f"{', '.join(peaks)}, in {len(pids)} process(es)"
+                peaks.append(
+                    f"{worker.memory_bytes / 2**20:.1f} MiB after {n:,} (pid {worker.pid})"
+                )
+    return ", ".join(peaks)
 
 
 def main() -> None:

@@ -23,17 +23,9 @@ from pathlib import Path
 
 import conv2d
 import torch
+from harness import TORCH, Job, Spacing, case_of, timer
 
-from tunecamp.bench.interface import Job
-from tunecamp.bench.kernels import Kernels
-from tunecamp.bench.local import Assignment
-from tunecamp.bench.machine import LocalMachine
-from tunecamp.bench.oneoff import OneOff
-from tunecamp.bench.stacks import Stack
-from tunecamp.progress import Progress
-from tunecamp.settings import Timing
-from tunecamp.store.state import Case
-from tunecamp.worker.messages import TORCH, Spacing
+from tunecamp.shapes import Problem
 
 PROCESSES, PLACEMENTS_IN_EACH = 2, 3
 _REST_S = 0.02
@@ -61,23 +53,20 @@ def independent(layers: Sequence[conv2d.Case]) -> Times:
 
 
 def product(layers: Sequence[conv2d.Case], spacing: Spacing) -> Times:
-    kernels = Kernels.locate("whole_conv.py", Path(__file__).parent)
-    cases = [Case(dict(c.shape.shape), c.dtype, c.layout, "", 1, [], 0, 0, 0) for c in layers]
-    repeats = []
-    with LocalMachine(Assignment(kernels, "0", Timing(spacing=spacing), []), Progress()) as machine:
-        rig = machine.open({"main": Stack()})["main"]
-        meter = OneOff("main", rig, 60, Progress())
-        for repeat in range(PROCESSES * PLACEMENTS_IN_EACH if spacing == "apart" else 1):
-            if repeat % PLACEMENTS_IN_EACH == 0:
-                rig.renew()
-            jobs = [Job("confirm", "conv2d", case, TORCH, {}, 8, repeat) for case in cases]
-            rows = meter.measure(jobs, "")
-            if failed := next((row for row in rows.values() if row.failed), None):
-                raise SystemExit(f"{failed.problem}: {failed.reason or failed.donor_reason}")
-            ordered = (rows[job.key] for job in jobs)
-            repeats.append([[row.donor_time_us or 0, row.time_us or 0] for row in ordered])
-        print(f"{rig.identity.device}, {rig.identity}; {rig.instrument!r}", flush=True)
-    return means(repeats)
+    cases = [case_of(Problem(layer.shape.shape, layer.dtype, layer.layout)) for layer in layers]
+    # A job's serial number decides where its buffers lie.
+    placements = range(PLACEMENTS_IN_EACH if spacing == "apart" else 1)
+    jobs = [Job("confirm", "conv2d", c, TORCH, {}, 8, serial=n) for n in placements for c in cases]
+    with timer(Path(__file__).resolve().with_name("whole_conv.py"), spacing=spacing) as own:
+        rows = own.measure(jobs, range(PROCESSES if spacing == "apart" else 1))
+        print(f"{own.runner.identity.device}, {own.runner.identity}; {own.runner.instrument!r}")
+    if failed := next((row for repeats in rows for row in repeats if row.failed), None):
+        raise SystemExit(f"{failed.problem}: {failed.reason or failed.donor_reason}")
+    times = [
+        [[row.donor_time_us or 0, row.time_us or 0] for row in repeat]
+        for repeat in zip(*rows, strict=True)
+    ]
+    return means([each[n * len(cases) :][: len(cases)] for each in times for n in placements])
 
 
 def means(repeats: Sequence[Times]) -> Times:

@@ -9,18 +9,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from support import write_campaign
-from tunecamp.bench.guard import Clock
-from tunecamp.bench.interface import Outcome, Reading, Sensed, Timed
 from tunecamp.campaign.confirm import confirm
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.results import Results
+from tunecamp.campaign.run import CampaignRun
 from tunecamp.campaign.sweep import sweep
-from tunecamp.campaign.workbench import Workbench
+from tunecamp.jobs import TORCH, Reading, Result, Samples, Sensed
 from tunecamp.progress import Progress
+from tunecamp.runners.interface import Clock
 from tunecamp.shapes import Shape
 from tunecamp.store.records import Records
 from tunecamp.store.state import Identity, Instrument
-from tunecamp.worker.messages import TORCH
 
 DONOR = {"TILE": 0}
 PINS = {"shapes": {"M=100": DONOR, "M=1000": DONOR}}
@@ -70,10 +69,10 @@ class Card:
         self.now += seconds
 
     def open(self, stacks):
-        return {name: SimulatedRig(self, name, stack) for name, stack in stacks.items()}
+        return {name: SimulatedRunner(self, name, stack) for name, stack in stacks.items()}
 
 
-class SimulatedRig:
+class SimulatedRunner:
     def __init__(self, card, name, stack):
         self.card, self.name = card, name
         triton = stack.env.get("TRITON", card.triton)
@@ -136,8 +135,8 @@ class SimulatedRig:
 
     def vet(self, job):
         if job.config != TORCH and self.card.grid_limit(job.config, job.case):
-            return Outcome("pruned", "grid axis 1 is too long")
-        return Outcome("ok") if job.stage == "limit" else None
+            return Result("pruned", "grid axis 1 is too long")
+        return Result("ok") if job.stage == "limit" else None
 
     def run(self, job):
         card = self.card
@@ -154,7 +153,7 @@ class SimulatedRig:
         }
         for arm, cost in costs.items():
             if isinstance(cost, str):
-                return Outcome(cost, "simulated", arm)
+                return Result(cost, "simulated", arm)
         samples, order = {arm: [] for arm in arms}, list(arms)
         for _ in range(job.rounds):
             for arm in order:
@@ -163,10 +162,10 @@ class SimulatedRig:
                 samples[arm].append(costs[arm] * card.slowness(card) * jitter)
             order.reverse()
         registers = 32 if self.name == "main" else 255
-        return Outcome(
+        return Result(
             "ok",
             **{
-                a: Timed(
+                a: Samples(
                     samples[a],
                     10,
                     registers=registers,
@@ -213,7 +212,7 @@ class Simulation:
     def _stage(self, stage, *arguments):
         records = self.records
         with records.owned():
-            stage(Workbench(Campaign.read(self.path), records, self.card, self.notes), *arguments)
+            stage(CampaignRun(Campaign.read(self.path), records, self.card, self.notes), *arguments)
         return self
 
     def sweep(self, budget_s=None):
@@ -223,7 +222,7 @@ class Simulation:
         return self._stage(confirm, stacks, without)
 
     def run(self):
-        """As `run` does it: both stages on one workbench, and so under one guard."""
+        """As `run` does it: both stages on one campaign_run, and so under one guard."""
         return self._stage(lambda bench: (sweep(bench), confirm(bench, None)))
 
     def retry_failed(self):

@@ -2,15 +2,16 @@
 
 import ast
 import dataclasses
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 import typer.main
 
-from tunecamp.bench.stacks import Stack
 from tunecamp.campaign.file import Contents
 from tunecamp.cli.main import app
+from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Search, Timing
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +43,15 @@ def test_every_command_and_campaign_key_is_documented():
     for kind in (Contents, Search, Timing, Rule, Stack):
         for field in dataclasses.fields(kind):
             assert re.search(rf"`\[?{field.name}\b", keys), field.name
+
+
+def test_the_page_of_the_python_interface_lists_exactly_what_each_module_exports():
+    listed = {}
+    rows = re.findall(r"^\| `([\w.]+)` \|(.*?)\|", text(ROOT / "docs/python-api.md"), re.MULTILINE)
+    for module, names in rows:
+        listed.setdefault(module, set()).update(re.findall(r"`(\w+)`", names))
+    assert listed == {module: set(importlib.import_module(module).__all__) for module in listed}
+    assert "Family" in listed["tunecamp.family"]
 
 
 def test_the_family_in_the_manual_is_the_one_that_init_writes():

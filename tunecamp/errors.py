@@ -1,13 +1,14 @@
-"""Expected failures. The command line prints these without a traceback."""
-
-from __future__ import annotations
+"""The errors that tunecamp expects. The command line prints these without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class TunecampError(Exception):
-    """A cause, which names the file where there is one, and the step that resolves it."""
+    """An expected failure, with its cause and the next step that the user should take.
+
+    The cause names the file at fault, if there is one.
+    """
 
     exit_code = 1
 
@@ -27,13 +28,13 @@ class CheckError(TunecampError):
 
 
 class InputError(TunecampError):
-    """Bad usage or bad input."""
+    """The command was used wrongly, or its input is not valid."""
 
     exit_code = 2
 
 
 class MachineError(TunecampError):
-    """The machine cannot do it now: it is busy, has no device, or has no disk space."""
+    """The machine cannot do the work now, because it is busy or lacks a device or disk space."""
 
     exit_code = 3
 
@@ -49,15 +50,21 @@ class InternalError(TunecampError):
 
 
 class InterruptError(TunecampError):
-    """Ctrl-C."""
+    """The user interrupted the command with Ctrl-C."""
 
     exit_code = 130
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The next step after a name that is not among `known`."""
+    """The next step to advise for a name that is not among `known`: a close match, or a list."""
     by_folded = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     if close:
         return f"Did you mean '{by_folded[close[0]]}'?"
     return f"Use one of: {', '.join(by_folded.values())}." if by_folded else "Remove it."
+
+
+def first_few(names: Sequence[str], shown: int = 1) -> str:
+    """Lists the first names and counts the rest, as in "a, b and 3 more"."""
+    more = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {more} more" if more > 0 else "")

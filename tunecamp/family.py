@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tunecamp.devices import foreign_options
+from tunecamp.devices.dtypes import torch_dtype
 from tunecamp.shapes import Problem, Shape
 from tunecamp.values import as_one_value, stored, unmarked
 
@@ -38,45 +40,41 @@ __all__ = [
 
 Value: TypeAlias = int | float | str | bool | None
 Config: TypeAlias = Mapping[str, Any]
-"""Each parameter's value: usually a `Value`, but anything that a `triton.Config` can hold."""
+"""The value of each parameter.
+
+It is usually a `Value`, but may be anything that a `triton.Config` can hold.
+"""
 Grid: TypeAlias = Mapping[str, Any]
-"""Each parameter's values as a sequence, or its only value. A tuple that is one value therefore
-goes inside a list, as in `{"TILE": [(2, 8)]}`."""
+"""The values to try for each parameter, given as a sequence or as a single value.
+
+A tuple that is one value must therefore go inside a list, as in `{"TILE": [(2, 8)]}`.
+"""
 Tensors: TypeAlias = Mapping[str, "torch.Tensor"]
 
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp8": "float8_e4m3fn"}
-_BACKEND_OF_OPTION = {
-    "waves_per_eu": "hip",
-    "kpack": "hip",
-    "matrix_instr_nonkdim": "hip",
-    "maxnreg": "cuda",
-}
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
-def torch_dtype(name: str) -> torch.dtype:
-    """The torch dtype for a problem's: fp16, bf16, fp32, fp8 (e4m3), or torch's own name."""
-    import torch
-
-    dtype = getattr(torch, _DTYPES.get(name, name), None)
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"unknown dtype '{name}'")
-    return dtype
-
-
 def for_backend(config: Config, backend: str) -> dict[str, Any]:
-    """`config` without the compile options of backends other than `backend` (`cuda`, `hip`)."""
-    return {k: v for k, v in config.items() if _BACKEND_OF_OPTION.get(k, backend) == backend}
+    """Returns `config` without the compile options that only other backends accept.
+
+    `backend` is a name such as `cuda` or `hip`.
+    """
+    foreign = foreign_options(backend)
+    return {name: value for name, value in config.items() if name not in foreign}
 
 
 class Unsupported(Exception):
-    """Raised by `Family.launch` for a config that cannot run this problem on this device."""
+    """`Family.launch` raises this for a config that cannot run this problem on this device."""
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Bounds on the error norm: of the whole output over the reference's norm (`rel_l2`), and of
-    the worst row over the reference's root-mean-square row norm (`row`)."""
+    """How far a result may be from the reference.
+
+    `rel_l2` bounds the norm of the whole error, divided by the norm of the reference. `row` bounds
+    the norm of the error in the worst row, divided by the root mean square of the reference's row
+    norms.
+    """
 
     rel_l2: float = 1e-2
     row: float = 5e-2
@@ -87,32 +85,35 @@ EXACT = Tolerance(0.0, 0.0)
 
 @dataclass(frozen=True)
 class Work:
-    """The least that one call must do. A time that is too short for it cannot win."""
+    """The least work that one call must do. A time that is too short for that work is rejected."""
 
     flops: float
     bytes: float
 
 
 class Family(ABC):
-    """One kernel entry point with its own table.
+    """One entry point of a kernel, which has a table of configs of its own.
 
     A subclass sets `name` and `space`, and implements `inputs`, `launch` and `reference`.
     """
 
     name: str
     space: Grid | Sequence[Grid]
-    """Each parameter's values, or several such grids, whose union is searched."""
+    """The configs to search. It is one grid of values, or several grids whose union is searched."""
 
     default: Config | None = None
     """A conservative config that runs anywhere."""
     dtypes: Sequence[str] = ("fp16",)
     layouts: Sequence[str] = ()
-    """Layouts that share this family's table. Empty if there is only one."""
+    """The memory layouts that share this family's table. Leave it empty if there is only one."""
     shapes: Sequence[Shape] = ()
-    """Typical shapes, for tables that pin none of their own."""
+    """Typical shapes, which are measured if the donor's table has no entries for exact shapes."""
 
     outputs: Sequence[str] = ("out",)
-    """Tensors that a launch must overwrite completely. They are poisoned before each check."""
+    """The tensors that a launch must overwrite completely.
+
+    They are filled with wrong values before each check.
+    """
     updated: Sequence[str] = ()
     """Tensors that a launch reads and changes. They are restored before each check."""
     scratch: Sequence[str] = ()
@@ -120,89 +121,98 @@ class Family(ABC):
     row_dim: int = -1
     """The dimension of the results along which a row runs, such as one pixel's channels."""
     tolerance: Tolerance | Mapping[str, Tolerance] = Tolerance()
-    """For all results, or for each by name. Unless this is set, integers must be equal."""
+    """One tolerance for all results, or one for each by name. By default, integers must match."""
 
     @abstractmethod
     def inputs(self, problem: Problem, device: torch.device) -> Tensors:
-        """Every tensor that `launch` uses, with random contents, on `device`.
+        """Creates every tensor that `launch` uses, with random contents, on `device`.
 
-        torch's generator is seeded beforehand. `device` is `meta` while precompiling, so the
-        contents must not be read. Raise ValueError for a shape that the family does not serve.
+        torch's generator is seeded beforehand. `device` is `meta` while kernels are compiled in
+        advance, so the contents must not be read. Raise ValueError for a shape that the family does
+        not serve.
         """
 
     @abstractmethod
     def launch(self, problem: Problem, tensors: Tensors, config: Config) -> None:
-        """One complete call, including any zeroing or reduction that it needs.
+        """Makes one complete call, including any zeroing or reduction that the kernel needs.
 
-        It is replayed on meta tensors and captured in device graphs, so it must not read
+        The call is replayed on meta tensors and captured in device graphs, so it must not read
         results back or synchronise.
         """
 
     @abstractmethod
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor | Tensors:
-        """The right result in higher precision: one tensor or array, or several by name."""
+        """Computes the right result in higher precision: a tensor or array, or several by name."""
 
     def m(self, shape: Shape) -> int:
-        """The size that chooses a bucket. Raise ValueError for a shape that is not served."""
+        """Returns the size that chooses a bucket. Raise ValueError if the shape is not served."""
         return shape[self._bucketed(shape)]
 
     def resize(self, shape: Shape, m: int) -> Shape | None:
-        """A shape like this one whose `m` is near the given one, for measuring buckets."""
+        """Returns a similar shape with about the given `m`, on which a bucket can be measured."""
         return shape.replace(**{self._bucketed(shape): m})
 
     def key(self, shape: Shape) -> str:
-        """The shape's key in a table."""
+        """Returns the key of the shape in a table."""
         return self._ordered(shape).key
 
     def variants(self, problem: Problem) -> Sequence[str]:
-        """The `shapes_<variant>` sections that a look-up tries first, in order."""
+        """Returns the `shapes_<variant>` sections that a look-up tries first, in order."""
         return ()
 
     def work(self, problem: Problem) -> Work | None:
-        """With None, all that is assumed of a call is that it writes its outputs."""
+        """Returns the least work of a call. With None, it is only assumed to write its outputs."""
         return None
 
     def skip(self, problem: Problem, config: Config) -> str | None:
-        """Why this config must not be tried or shipped here. A donor's config is still measured."""
+        """Returns why a config must not be tried or shipped for a problem, or else None.
+
+        The donor's config is measured regardless.
+        """
         return None
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
-        """Configs that the search should try first on this problem."""
+        """Returns configs that the search should try first on this problem."""
         return ()
 
     def _ordered(self, shape: Shape) -> Shape:
-        """In the order of the family's own shapes, whatever that of a shape list's columns."""
+        """Orders the sizes as the family's own shapes do, since a shape list may differ."""
         like = next((own for own in self.shapes if own.keys() == shape.keys()), shape)
         return Shape({name: shape[name] for name in like})
 
     def _bucketed(self, shape: Shape) -> str:
+        """Returns the name of the size that chooses a bucket."""
         return "M" if "M" in shape else next(iter(self._ordered(shape)))
 
 
 class Router(Family):
-    """A whole operation by any of several routes, for `tunecamp route`. List these in `ROUTERS`.
+    """A whole operation that can run by any of several routes, which `tunecamp route` compares.
 
-    `launch` runs the route named in `config["ROUTE"]`, with all the packing that it pays for. For
-    each stage that has a table, `config["<family>"]` is the section that its look-up hit (`shapes`,
-    `M_LEQ_64`, `any`), and `config["<family>.<PARAM>"]` are that entry's parameters.
+    A plug-in lists its routers in `ROUTERS`. `launch` runs the route that `config["ROUTE"]` names,
+    including all the packing that the route needs. For each stage that has a table,
+    `config["<family>"]` is the section in which the look-up found an entry (`shapes`, `M_LEQ_64`,
+    `any`), and `config["<family>.<PARAM>"]` are the parameters of that entry.
     """
 
     table: str
-    """The routing table: the family whose pins decide which kernel runs."""
+    """The family whose table decides the route, by whether it has an entry for the exact shape."""
     pinned_route: str
-    """The route that a shape takes if that table pins it."""
+    """The route that a shape takes if that table has an entry for it."""
 
     @abstractmethod
     def routes(self, problem: Problem) -> Mapping[str, Sequence[tuple[str, Problem]]]:
-        """Each eligible route's stages, as a family's name and its problem. The first route is the
-        one taken without a pin."""
+        """Returns the stages of each route that can serve the problem.
+
+        A stage is the name of a family and the problem that it gets. The first route is the one
+        that is taken by a shape that has no entry in `table`.
+        """
 
 
 class Autotuned:
-    """A kernel that is under `@triton.autotune`: its config list, and a way to force one config."""
+    """Wraps a kernel that is under `@triton.autotune`, to list its configs and force one."""
 
     def __init__(self, kernel: Any) -> None:
-        # `@triton.heuristics` may wrap the autotuner, as well as lie within it.
+        # `@triton.heuristics` may be applied either outside the autotuner or inside it.
         while not hasattr(kernel, "configs"):
             if not hasattr(kernel, "fn"):
                 raise TypeError("Autotuned needs a kernel that is under @triton.autotune")
@@ -213,7 +223,7 @@ class Autotuned:
 
     @contextmanager
     def using(self, config: Config) -> Iterator[None]:
-        """Within this, every call of the kernel takes `config`, and Triton times nothing."""
+        """In this context, every call of the kernel uses `config`, and Triton times nothing."""
         import triton
 
         wanted = stored(config)
@@ -223,7 +233,8 @@ class Autotuned:
         ]
         chosen = self._listed[likeness.index(best := max(likeness))]
         if not best[0]:
-            # A donor's config need not be on the list, and gets the hook of the one most like it.
+            # A donor's config need not be on the kernel's list. It then gets the `pre_hook` of the
+            # listed config that is most like it.
             options = {name: config[name] for name in _CONFIG_OPTIONS if name in config}
             parameters = {k: unmarked(value) for k, value in config.items() if k not in options}
             chosen = triton.Config(parameters, pre_hook=chosen.pre_hook, **options)

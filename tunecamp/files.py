@@ -1,8 +1,5 @@
-"""Reading text as people save it, and writing files that are never seen half-written."""
+"""Reads users' files within limits, and writes files so that none is ever seen half-written."""
 
-from __future__ import annotations
-
-import codecs
 import errno
 import os
 import re
@@ -12,14 +9,6 @@ from pathlib import Path
 
 from tunecamp.errors import InputError, MachineError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 # Every Git LFS pointer begins with this line, and holds the hash of the file that it stands for.
 _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:[0-9a-f]{64}\s"
@@ -27,8 +16,16 @@ _LFS_POINTER = re.compile(
 
 
 def user_path(text: str) -> Path:
-    """Expands `~`. One that names no user is left, and so is a path that does not exist."""
+    """The path with `~` expanded. Unlike `Path.expanduser`, this accepts an unknown `~user`."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def check_limit(
+    source: Path | str, what: str, count: int, most: int, things: str, next_step: str
+) -> None:
+    """Refuses a file, whose role is `what`, if it has more than `most` of these `things`."""
+    if count > most:
+        raise InputError(f"{source}: a {what} may hold at most {most:,} {things}.", next_step)
 
 
 def read_bytes(path: Path, what: str, limit_bytes: int) -> bytes:
@@ -40,16 +37,13 @@ def read_bytes(path: Path, what: str, limit_bytes: int) -> bytes:
         raise InputError(
             f"{path}: cannot read the {what}: {error.strerror}.", "Check the path."
         ) from error
-    if len(data) > limit_bytes:
-        raise InputError(
-            f"{path}: a {what} may hold at most {limit_bytes:,} bytes.",
-            "Check that this is the right file.",
-        )
+    check_limit(path, what, len(data), limit_bytes, "bytes", "Check that this is the right file.")
     refuse_lfs_pointer(path, data)
     return data
 
 
 def is_lfs_pointer(data: bytes) -> bool:
+    """Whether `data` is the small text file that Git LFS stores in place of a large one."""
     return _LFS_POINTER.match(data) is not None
 
 
@@ -65,26 +59,9 @@ def refuse_lfs_pointer(path: Path | str, data: bytes) -> None:
         )
 
 
-def sniff(data: bytes) -> tuple[bytes, str]:
-    """The byte-order mark that `data` begins with (empty if none), and the codec of the rest."""
-    for mark, codec in _MARKS:
-        if data.startswith(mark):
-            return mark, codec
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return b"", "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return b"", "utf-8"
-
-
-def decode(data: bytes, source: str) -> str:
-    """The text in `data` without its byte-order mark. Line ends are left as they are."""
-    mark, codec = sniff(data)
-    try:
-        return data[len(mark) :].decode(codec)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{source}: byte {error.start + len(mark)} is not {codec.upper()} text.",
-            "Save the file as UTF-8.",
-        ) from error
+def quoted(text: str) -> str:
+    """Text from a user's file for a message: shortened, and with control characters spelt out."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
 @contextmanager

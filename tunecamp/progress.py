@@ -1,16 +1,14 @@
-"""How long-running work tells whoever is watching."""
-
-from __future__ import annotations
+"""The interface through which long-running work reports its progress."""
 
 
 class Progress:
-    """Says nothing. The command line's subclasses draw bars or print lines."""
+    """Receives reports and ignores them. The command line's subclasses draw bars or print lines."""
 
     def begin(self, title: str, total: int) -> None:
-        """A step of `total` units starts, and the one before it is over."""
+        """Starts a step that has `total` units of work, and ends the previous step."""
 
     def advance(self) -> None:
-        """One unit is done."""
+        """Reports that one unit of the current step is done."""
 
     def note(self, text: str) -> None:
-        """Something happened that the user should know of."""
+        """Tells the user of something that happened."""

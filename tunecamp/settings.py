@@ -1,16 +1,19 @@
-"""How a campaign searches, times and accepts. These are the tables of a campaign file."""
+"""How a campaign searches, times and accepts. Each class is one table of a campaign file.
 
-from __future__ import annotations
+docs/campaign-file.md describes every key.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from tunecamp.codec import require
-from tunecamp.worker.messages import Cache, Spacing
+from tunecamp.jobs import Cache, Spacing
 
 
 @dataclass(frozen=True)
 class Search:
+    """The `[search]` table, which says how the sweep looks for candidates."""
+
     strategy: Literal["race", "protocol", "exhaustive"] = "race"
     coarse_shapes: int = 5
     finalists: int = 4
@@ -27,13 +30,15 @@ class Search:
 
 @dataclass(frozen=True)
 class Timing:
+    """The `[timing]` table, which says how calls are timed and how long to wait for them."""
+
     mode: Literal["auto", "graph", "spin", "eager"] = "auto"
     cache: Cache = "warm"
     spacing: Spacing | None = None
-    """None means apart, except in records that were begun back to back and can still be used."""
+    """None means "apart", except when resuming records whose calls were timed back to back."""
     rounds: int = 8
     max_rounds: int = 64
-    """Rounds are doubled only while they stay within this."""
+    """On a noisy machine the number of rounds is doubled, but never beyond this."""
     compile_timeout_s: float = 120.0
     launch_timeout_s: float = 60.0
     patience_s: float = 60.0
@@ -54,6 +59,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Rule:
+    """The `[rule]` table, which says what a candidate must show to replace the donor's config."""
+
     name: Literal["strict", "plain"] = "strict"
     min_gain: float = 1.05
     max_loss: float = 0.02

@@ -1,6 +1,4 @@
-"""A parameter's value as a kernel takes it, and as tables and records store it in JSON."""
-
-from __future__ import annotations
+"""Converts the values of parameters into the JSON that tables and records store."""
 
 import enum
 import math
@@ -10,13 +8,13 @@ from typing import Any
 
 
 class OneValue(tuple[Any, ...]):
-    """A sequence that is a single value of a parameter, and not a list of values to try."""
+    """A sequence that is a single value of a parameter, rather than a list of values to try."""
 
     original: Any
 
 
 def as_one_value(value: Any) -> Any:
-    """The value in a form that a grid will not take for a list of values."""
+    """Marks a sequence so that a grid does not take it for a list of values."""
     if not _is_sequence(value):
         return value
     marked = OneValue(value)
@@ -25,18 +23,19 @@ def as_one_value(value: Any) -> Any:
 
 
 def unmarked(value: Any) -> Any:
+    """Returns the value as it was before `as_one_value`."""
     return value.original if isinstance(value, OneValue) else value
 
 
 def grid_values(values: object) -> list[Any]:
-    """A grid's values for one parameter, which may have been given as a single one."""
+    """Returns the list of values that a grid gives for a parameter, even if it gives just one."""
     if isinstance(values, Sequence) and _is_sequence(values) and not isinstance(values, OneValue):
         return list(values)
     return [values]
 
 
 def stored(value: Any) -> Any:
-    """The value as JSON. Tuples become lists, and objects such as dtypes become their names.
+    """Returns the value as JSON data. Tuples become lists, and objects become their names.
 
     Raises ValueError for an object that has no name which is the same in every process.
     """
@@ -54,7 +53,7 @@ def stored(value: Any) -> Any:
         return {str(key): stored(each) for key, each in value.items()}
     if type(value).__name__ == "constexpr":
         return stored(value.value)
-    # Functions and Triton kernels print their addresses, so their names are used.
+    # The repr of a function or a Triton kernel contains its address, so its name is used.
     name = getattr(getattr(value, "fn", value), "__name__", None) or repr(value)
     if " at 0x" in name:
         raise ValueError(

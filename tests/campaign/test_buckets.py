@@ -77,7 +77,7 @@ def test_a_vote_needs_a_majority_and_its_minimum_count(tmp_path):
     assert simulation.outcome(replace(VOTE, fallback="measured"))["any"] == (0, "not_measured")
 
 
-def test_a_vote_must_have_been_measured_in_every_dtype_that_reads_the_bucket(tmp_path):
+def test_a_vote_must_have_been_measured_in_every_dtype_that_reaches_the_bucket(tmp_path):
     card = Card(
         lambda c, case, _: 50 if (c["TILE"], case.dtype) == (1, "fp16") else 100,
         dtypes=("fp16", "bf16"),
@@ -90,12 +90,12 @@ def test_a_vote_must_have_been_measured_in_every_dtype_that_reads_the_bucket(tmp
 
 def test_under_the_interpreter_made_up_shapes_stay_near_the_campaigns_own(tmp_path):
     card = Card()
-    rigs = card.open
+    runners = card.open
 
     def interpreted(stacks):
-        opened = rigs(stacks)
-        for rig in opened.values():
-            rig.identity = replace(rig.identity, backend="cpu")
+        opened = runners(stacks)
+        for runner in opened.values():
+            runner.identity = replace(runner.identity, backend="cpu")
         return opened
 
     card.open = interpreted

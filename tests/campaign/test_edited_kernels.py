@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
-from campaign.test_support import edit
+from campaign.test_audit import edit
 from support import PLUGINS, answer, write_campaign
 from tunecamp.campaign.source import mismatch_with
 from tunecamp.errors import InputError
 from tunecamp.store.records import Records
+
+pytestmark = pytest.mark.slow
 
 PLUG_IN = """
 import cpu_faults
@@ -87,6 +89,7 @@ def test_after_an_edit_the_commands_warn_and_the_audit_fails(checkout):
         found = answer(checkout, *command)
         assert found["kernels_changed"]
         assert found["notes"][-1].startswith("Warning: The kernels' source has changed")
+    assert "source has changed" in (checkout / RECORDS / "report.md").read_text()
     found = answer(checkout, "audit-donor", "--records", RECORDS, "--kernels", ".", code=1)
     assert [problem["kind"] for problem in found["problems"]] == ["kernels_mismatch"]
 

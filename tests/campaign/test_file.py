@@ -68,6 +68,7 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, said):
     assert "my campaign.toml" in caught.value.cause
 
 
+@pytest.mark.slow
 @given(st.integers(0, len(CLEAN)), st.integers(0, 8), st.text('[]{}=".,\n\\ a1-', max_size=6))
 def test_no_edit_gives_anything_but_a_campaign_or_a_clear_error(tmp_path_factory, at, cut, put):
     try:

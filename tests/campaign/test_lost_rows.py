@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from campaign.test_support import check
+from campaign.test_audit import check
 from simulation import OTHER, Card, Simulation, tiles
 from support import answer, snapshot, tunecamp
 from tunecamp.errors import InputError
@@ -71,6 +71,7 @@ def make(request):
     return made
 
 
+@pytest.mark.slow
 def test_a_deleted_wrong_result_cannot_be_confirmed_away(tmp_path, make):
     simulation = make(tmp_path, cost=wrong_on_the_other_stack)
     assert kinds(simulation) == set()
@@ -81,6 +82,7 @@ def test_a_deleted_wrong_result_cannot_be_confirmed_away(tmp_path, make):
     assert_refused(simulation, "lost_rows")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [["confirm"], ["donor", "coarse", "final", "limit"]])
 def test_a_deleted_stage_is_noticed(tmp_path, make, stages):
     simulation = make(tmp_path)
@@ -88,30 +90,45 @@ def test_a_deleted_stage_is_noticed(tmp_path, make, stages):
     assert_refused(simulation, "lost_rows")
 
 
+@pytest.mark.slow
 def test_a_doubled_row_is_noticed(tmp_path, make):
     simulation = make(tmp_path)
     rewrite(simulation, lambda rows: [*rows, rows[5]])
     assert_refused(simulation, "doubled_rows")
 
 
+@pytest.mark.slow
 def test_the_appended_rows_of_another_campaign_are_noticed(tmp_path, make):
     simulation, other = make(tmp_path / "ours"), make(tmp_path / "theirs", seed=1)
     rewrite(simulation, lambda rows: rows + pq.read_table(parquet(other)).to_pylist())
     assert_refused(simulation, "doubled_rows")
 
 
+@pytest.mark.slow
 def test_the_same_campaigns_file_from_another_model_of_card_is_noticed(tmp_path, make):
     simulation, other = make(tmp_path / "ours"), make(tmp_path / "theirs", name="Simulated B")
     shutil.copy(parquet(other), parquet(simulation))
     assert_refused(simulation, "foreign_rows")
 
 
+def test_format_1_warns_of_the_file_of_another_card_of_the_same_model(tmp_path):
+    ours, theirs = (
+        as_format_1(finished(tmp_path / serial, Card(serial=serial, spacing="back_to_back")))
+        for serial in "12"
+    )
+    assert not any("No measurement is from the card" in note for note in ours.results().notes)
+    shutil.copy(parquet(theirs), parquet(ours))
+    assert any("No measurement is from the card" in note for note in ours.results().notes)
+
+
+@pytest.mark.slow
 def test_format_2_also_notices_the_file_of_another_run_on_the_same_model(tmp_path):
     simulation, other = finished(tmp_path / "ours"), finished(tmp_path / "theirs", Card(serial="2"))
     shutil.copy(parquet(other), parquet(simulation))
     assert_refused(simulation, "foreign_rows")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "kind"),
     [
@@ -128,6 +145,7 @@ def test_format_2_also_notices_what_leaves_the_numbers_in_order(tmp_path, change
     assert_refused(simulation, kind)
 
 
+@pytest.mark.slow
 def test_each_command_says_what_is_missing(tmp_path):
     simulation = finished(tmp_path)
     rewrite(simulation, lambda rows: rows[:2] + rows[5:])
@@ -185,6 +203,7 @@ def test_a_git_lfs_pointer_is_named_and_nothing_is_swept_again(tmp_path):
     assert parquet(simulation).read_text() == pointer
 
 
+@pytest.mark.slow
 def test_a_lost_manifest_suggests_emit_tables(tmp_path):
     folder = finished(tmp_path).records.folder
     (folder / "tables/manifest.json").unlink()

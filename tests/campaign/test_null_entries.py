@@ -9,15 +9,15 @@ import pytest
 
 from campaign.test_other_tables import with_donor
 from campaign.test_routing import ROUTING, routed, routing_card, wins_at
-from simulation import DONOR, Card, Notes, SimulatedRig, Simulation
+from simulation import DONOR, Card, Notes, SimulatedRunner, Simulation
 from support import PLUGINS, answer, tunecamp, write_campaign, write_donor
-from tunecamp.bench.stacks import Stack
+from tunecamp.campaign.audit import audit_with_records
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.ranking import rank_donors
-from tunecamp.campaign.support import audit_with_records
-from tunecamp.report import markdown
+from tunecamp.render.markdown import to_markdown
 from tunecamp.report.explain import explain_entries, explain_shape
 from tunecamp.report.sections import Report
+from tunecamp.runners.stacks import Stack
 from tunecamp.tables import Table, TableSet, read_tables
 
 FAST = {"TILE": 1}
@@ -55,13 +55,14 @@ def test_null_entries_are_inherited_and_never_measured(tmp_path, fallback):
         assert verdict.detail == REASON
 
 
+@pytest.mark.slow
 def test_explain_and_the_report_say_why(tmp_path):
     results = Simulation(tmp_path, table=TABLE).run().results()
     (entry,) = explain_entries(results, None, "M_LEQ_64")
     assert (entry["donor"], entry["config"], entry["detail"]) == (None, None, REASON)
     (lookup,) = explain_shape(results, None, "M=40", None)
     assert (lookup["entry"], lookup["before"], lookup["after"]) == ("M_LEQ_64", None, None)
-    assert REASON in markdown.report(Report(results).document)
+    assert REASON in to_markdown(Report(results).document)
     for asked in (("--shape", "M=40"), ("--entry", "M=200")):
         assert REASON in tunecamp(tmp_path, "explain", *asked).stdout
 
@@ -112,11 +113,12 @@ def test_donors_are_ranked_on_the_shapes_that_none_leaves_to_another_backend(tmp
     campaign = Campaign.read(Simulation(tmp_path, table=TABLE).path)
     other = write_donor(tmp_path, {"sim": {"shapes": {"M=300": None}, "any": FAST}}, "other")
     donors = {"own": campaign.donor(), "other": read_tables(other)}
-    ranks = rank_donors(campaign, donors, SimulatedRig(Card(), "main", Stack()), Notes())
+    ranks = rank_donors(campaign, donors, SimulatedRunner(Card(), "main", Stack()), Notes())
     assert [(r.donor, r.cases, r.failures) for r in ranks] == [("other", 1, []), ("own", 1, [])]
     assert ranks[0].gain == pytest.approx(2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_comparison_skips_the_shapes_of_a_null_entry_and_says_so(tmp_path):
     table = {"shapes": {"M=4": {"DELAY_MS": 2, "FAULT": "none"}, "M=8": None}}
     more = "[rule]\nrepeats = 2\ncontrols = 2"

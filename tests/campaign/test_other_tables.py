@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
-from simulation import DONOR, PINS, Card, SimulatedRig, Simulation
+from simulation import DONOR, PINS, Card, SimulatedRunner, Simulation
 from support import answer
-from tunecamp.campaign.support import audit_with_records
+from tunecamp.campaign.audit import audit_with_records
 from tunecamp.errors import InputError
-from tunecamp.report import markdown
+from tunecamp.render.markdown import to_markdown
 from tunecamp.report.explain import explain_shape
 from tunecamp.report.sections import Report
 from tunecamp.tables.audit import audit
@@ -28,7 +28,7 @@ def emitted(simulation):
 
 
 def with_donor(folder, donor, files=(), family="sim", more="", needs="M", **settings):
-    class Rig(SimulatedRig):
+    class Runner(SimulatedRunner):
         def _families(self):
             return [super()._families()[0] | {"name": family}]
 
@@ -40,7 +40,7 @@ def with_donor(folder, donor, files=(), family="sim", more="", needs="M", **sett
             ]
 
     card = Card(**settings)
-    card.open = lambda stacks: {name: Rig(card, name, stack) for name, stack in stacks.items()}
+    card.open = lambda stacks: {name: Runner(card, name, stack) for name, stack in stacks.items()}
     simulation = Simulation(folder, card, more=more)
     simulation.path.write_text(simulation.path.read_text().replace('"old"', f'"{donor}"'))
     for name, table in dict(files).items():
@@ -108,7 +108,7 @@ def test_a_new_pin_that_gains_nothing_shields_its_shape_from_a_retuned_bucket(tm
     assert (support.audit.ok, support.supported, support.confirmed) == (True, 5, 4)
     (found,) = explain_shape(simulation.results(), None, "M=300", None)
     assert (found["entry"], found["before"], found["after"]) == ("shapes[M=300]", DONOR, FAST)
-    text = markdown.report(Report(simulation.results()).document)
+    text = to_markdown(Report(simulation.results()).document)
     assert "audit counts as tuned: 2. Of those, 1 gained nothing" in text
 
 
@@ -181,6 +181,7 @@ def test_lines_of_a_shape_list_that_were_skipped_are_mentioned(tmp_path):
     assert "mine.txt: skipped 1 of its lines" in " ".join(simulation.results().notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

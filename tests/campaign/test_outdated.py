@@ -20,6 +20,7 @@ def reported(tmp_path):
     return simulation, simulation.records.folder / "report.md"
 
 
+@pytest.mark.slow
 def test_emitting_under_another_rule_renews_the_report(tmp_path, reported):
     simulation, report = reported
     before = report.read_bytes()
@@ -34,6 +35,7 @@ def test_emitting_under_another_rule_renews_the_report(tmp_path, reported):
     assert kinds(simulation) == {"outdated_report"}
 
 
+@pytest.mark.slow
 def test_an_edited_report_that_is_outdated_is_kept_under_another_name(tmp_path, reported):
     simulation, report = reported
     report.write_bytes(edited := b"My own words.\n" + report.read_bytes())
@@ -41,6 +43,17 @@ def test_an_edited_report_that_is_outdated_is_kept_under_another_name(tmp_path, 
     assert report.with_name("report.outdated-1.md").read_bytes() == edited
     assert b"My own words" not in report.read_bytes()
     assert kinds(simulation) == set()
+
+
+@pytest.mark.slow
+def test_a_report_that_does_not_name_its_verdicts_is_noted_and_renewed(tmp_path, reported):
+    simulation, report = reported
+    current = report.read_bytes()
+    report.write_text("Of 2 entries, 0 tuned.\n")
+    audit = answer(tmp_path, "audit-donor", "--records", simulation.records.folder)
+    assert "outdated_report" in {note["kind"] for note in audit["notes"]}
+    answer(tmp_path, "emit-tables")
+    assert report.read_bytes() == current
 
 
 def test_a_config_that_was_wrong_under_an_earlier_source_ships_with_a_caveat(tmp_path):
@@ -79,3 +92,35 @@ def test_new_records_are_timed_apart_and_old_ones_go_on_as_they_began(tmp_path, 
     assert spacing(simulation) == (None, "")
     assert spacing(simulation.sweep()) == ("back_to_back", BACK_TO_BACK + "\n")
     assert spacing(Simulation(tmp_path, more='[timing]\nspacing = "apart"')) == ("apart", "")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('shapes = "both.txt"\npin_shapes = true', ""),
+        ('dtypes = ["fp16", "bf16"]', 'dtypes = ["fp16"]'),
+    ],
+    ids=["its shape", "its dtype"],
+)
+def test_a_wrong_result_still_counts_after_its_case_has_left_the_campaign(tmp_path, before, after):
+    def cost(config, case, stack):
+        wrong = config["TILE"] == 1 and (case.m == 777 or case.dtype == "bf16")
+        return "wrong_result" if wrong else (100, 50, 80)[config["TILE"]]
+
+    (tmp_path / "both.txt").write_text("M=100\nM=777\n")
+    card = Card(cost, dtypes=("fp16", "bf16") if after else ("fp16",))
+    table = {"shapes": {"M=100": {"TILE": 0}}, "any": {"TILE": 0}}
+    for more in (before, after):
+        outcome = Simulation(tmp_path, card, table, more).run().outcome()
+        assert (outcome["M=100"], outcome["any"]) == ((2, "confirmed"), (2, "confirmed"))
+
+
+def test_a_wrong_result_still_counts_when_another_search_does_not_meet_it_again(tmp_path):
+    def cost(config, case, stack):
+        times = (100, "wrong_result", 80) if case.m == 1000 else (100, 50, 80)
+        return times[config["TILE"]]
+
+    Simulation(tmp_path, Card(cost)).sweep()
+    few = '[search]\nstrategy = "protocol"\ncoarse_shapes = 1\nfinalists = 2'
+    card = Card(tiles(100, 50, 80))
+    assert Simulation(tmp_path, card, more=few).run().outcome()["M=100"] == (2, "confirmed")

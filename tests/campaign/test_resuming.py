@@ -9,6 +9,7 @@ from tunecamp.errors import InputError
 TABLE = {**PINS, "any": DONOR}
 
 
+@pytest.mark.slow
 def test_stopped_anywhere_it_gives_the_same_table_and_measures_nothing_twice(tmp_path):
     whole = Simulation(tmp_path / "whole", table=TABLE, more=OTHER).run()
     pieces = Simulation(tmp_path / "pieces", table=TABLE, more=OTHER)
@@ -56,6 +57,7 @@ def test_records_of_another_gpu_model_are_refused_untouched(tmp_path, stage):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "said"),
     [

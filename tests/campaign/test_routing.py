@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from simulation import DONOR, OTHER, Card, SimulatedRig, Simulation
+from simulation import DONOR, OTHER, Card, SimulatedRunner, Simulation
 from support import write_donor
+from tunecamp.campaign.audit import audit_with_records
 from tunecamp.campaign.route import route
-from tunecamp.campaign.support import audit_with_records
 from tunecamp.errors import InputError
-from tunecamp.report import markdown
+from tunecamp.render.markdown import to_markdown
 from tunecamp.report.explain import explain_entries, explain_shape
 from tunecamp.report.sections import Report
 from tunecamp.report.summary import summarise
@@ -23,7 +23,7 @@ ROUTING = {"route_exact_only": True, "shapes": KEYS, "any": DONOR}
 FAST = {"TILE": 1}
 
 
-class RoutingRig(SimulatedRig):
+class RoutingRunner(SimulatedRunner):
     def _families(self):
         (family,) = super()._families()
         return [
@@ -52,7 +52,7 @@ def routing_card(direct_us, **settings):
         )
 
     card = Card(cost, **settings)
-    card.open = lambda stacks: {name: RoutingRig(card, name, s) for name, s in stacks.items()}
+    card.open = lambda stacks: {name: RoutingRunner(card, name, s) for name, s in stacks.items()}
     return card
 
 
@@ -94,7 +94,7 @@ def test_only_winning_keys_are_pinned_and_every_route_of_every_key_is_listed(tmp
     assert (direct["today_us"], direct["route_us"]) == pytest.approx((100, 99.5), rel=0.005)
     assert (scenic["gain"], scenic["decides"]) == (pytest.approx(10, rel=0.01), False)
     assert summary["stacks"]["main"]["bands"]["route 100-500us"]["controls"] >= 24
-    assert "left out: below_bar" in markdown.report(Report(made.results()).document)
+    assert "left out: below_bar" in to_markdown(Report(made.results()).document)
 
 
 def test_the_audit_accepts_the_new_key_set_only_with_the_manifests_evidence(tmp_path):
@@ -166,6 +166,7 @@ def test_kernels_with_no_router_are_told_so(tmp_path):
         routed(Simulation(tmp_path).run())
 
 
+@pytest.mark.slow
 def test_explain_and_the_summary_say_what_the_routing_table_will_hold(tmp_path):
     made = simulation(tmp_path, routing_card(wins_at(100, 300))).run()
     summary = summarise(made.results())
@@ -184,13 +185,14 @@ def test_a_shipped_pin_whose_route_cannot_run_is_left_out(tmp_path):
     assert pins(routed(simulation(tmp_path, card, 'base = "now"'))) == {"M=100": DONOR}
 
 
-def test_route_refuses_to_start_without_a_stack_that_has_a_say(tmp_path):
+def test_route_refuses_to_start_without_a_stack_that_counts(tmp_path):
     made = simulation(tmp_path, routing_card(wins_at(100)), OTHER).run()
     with pytest.raises(InputError, match="also other"):
         made._stage(route, [])
     assert made.results().next_stage == "emit-tables"
 
 
+@pytest.mark.slow
 def test_after_a_kernel_edit_routing_asks_to_be_run_again_and_remembers_its_shapes(tmp_path):
     made = routed(simulation(tmp_path, routing_card(wins_at(300))).run(), 300)
     made.card.kernels = "source-2"
@@ -198,6 +200,7 @@ def test_after_a_kernel_edit_routing_asks_to_be_run_again_and_remembers_its_shap
     assert pins(routed(made)) == {"M=300": FAST}
 
 
+@pytest.mark.slow
 def test_the_records_support_only_pins_that_won_with_the_configs_that_ship(tmp_path):
     made = routed(simulation(tmp_path, routing_card(wins_at(100))).run())
     tables = made.results().emitted().tables

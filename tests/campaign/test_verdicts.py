@@ -6,9 +6,9 @@ import pytest
 
 from simulation import DONOR, OTHER, Card, Simulation, tiles
 from support import write_donor
-from tunecamp.bench.stacks import Stack
 from tunecamp.errors import CheckError, InputError
 from tunecamp.report.summary import summarise
+from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule
 from tunecamp.tables import EntryId
 from tunecamp.tables.audit import audit
@@ -114,12 +114,12 @@ def test_a_wrong_result_on_one_shape_rules_the_config_out_on_all(tmp_path):
     }
 
 
-def test_the_pick_suits_every_dtype_that_reads_the_entry(tmp_path):
+def test_the_pick_suits_every_dtype_that_reaches_the_entry(tmp_path):
     card = Card(by_dtype((100, 30, 80), (100, 110, 80)), dtypes=("fp16", "bf16"))
     assert Simulation(tmp_path, card, ONE_PIN).run().outcome()["M=100"] == (2, "confirmed")
 
 
-def test_a_regression_in_another_dtype_counts_only_if_that_dtype_reads_the_entry(tmp_path):
+def test_a_regression_in_another_dtype_counts_only_if_that_dtype_reaches_the_entry(tmp_path):
     cost = by_dtype((100, 50, 200), (100, 110, 200))
     shared = Simulation(tmp_path / "a", Card(cost, dtypes=("fp16", "bf16")), ONE_PIN).run()
     assert shared.outcome()["M=100"] == (0, "regresses_in_other_case")
@@ -166,6 +166,7 @@ def test_an_impossible_time_is_measured_again_and_cannot_win(tmp_path, time_us):
     assert sum(job.config == {"TILE": 1} for _, _, job in simulation.card.jobs) == 3
 
 
+@pytest.mark.slow
 def test_two_candidates_within_the_noise_give_one_table_under_every_seed(tmp_path):
     def shipped(seed, donor_us):
         card = Card(tiles(donor_us, 100, 99.5), noise=0.03, seed=seed)
@@ -213,7 +214,7 @@ def test_a_band_with_too_few_controls_says_so_and_gets_more(tmp_path):
     assert (len(simulation.rows("control")), len(simulation.rows("confirm"))) == (60, 3)
 
 
-def test_a_stack_added_later_repeats_nothing_and_keeps_its_say(tmp_path):
+def test_a_stack_added_later_repeats_nothing_and_goes_on_counting(tmp_path):
     card = Card(by_stack((100, 50, 200), (100, 120, 200)))
     simulation = Simulation(tmp_path, card, ONE_PIN, OTHER).sweep().confirm([])
     assert simulation.outcome()["M=100"] == (1, "confirmed")

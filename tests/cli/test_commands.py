@@ -26,6 +26,8 @@ from support import (
     write_donor,
 )
 
+pytestmark = pytest.mark.slow
+
 SLOW, FAST = {"DELAY_MS": 20, "FAULT": "none"}, {"DELAY_MS": 1, "FAULT": "none"}
 TABLES = {"double": {"shapes": {"M=8": SLOW, "M=16": SLOW, "M=32": SLOW}, "any": SLOW}}
 QUICK = """

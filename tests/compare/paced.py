@@ -1,6 +1,6 @@
 """A plug-in in plain torch whose times are invented, so that a busy machine cannot change them.
 
-It replaces the timer's clock, and each launch moves that clock on. Everything else is real.
+It replaces the timer's clock, and each launch advances that clock. Everything else is real.
 """
 
 import os
@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import torch
 
+from tunecamp.devices.interpreter import timers
 from tunecamp.family import Family, Problem, Router, Shape, Unsupported
-from tunecamp.worker import timers
 
 SLOW_FROM_M = 1000
 clock = SimpleNamespace(now=0.0)
@@ -26,13 +26,14 @@ timers.time = SimpleNamespace(perf_counter=tick)
 
 
 def spend(us, problem):
+    """Advances the clock as a launch would, and logs which process ran which shape."""
     clock.now += us * float(os.environ.get("PACE", 1)) / 1e6
     with Path(os.environ["LAUNCH_LOG"]).open("a") as log:
         log.write(f"{os.getpid()} {problem.shape.M}\n")
 
 
 class Double(Family):
-    """TILE costs 100 µs for each step that it is away from M, and each WASTE as much again."""
+    """Doubles a tensor. It takes 100 µs more for each step from TILE to M, and for WASTE=1."""
 
     name = "double"
     space = {"TILE": [1, 2, 3, 4], "WASTE": [0, 1], "FAULTY": [False]}  # noqa: RUF012

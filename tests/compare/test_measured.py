@@ -10,18 +10,18 @@ import pandas as pd
 import pytest
 
 from support import answer, write_donor
-from tunecamp.bench.local import Assignment
-from tunecamp.bench.shared import SharedMachine
 from tunecamp.compare.analysis import analyse
 from tunecamp.compare.arm import Arm
-from tunecamp.compare.ledger import Ledger
+from tunecamp.compare.environment import ArmEnvironment
+from tunecamp.compare.loaded_arm import LoadedArm
 from tunecamp.compare.measure import measure
 from tunecamp.compare.plan import plan, read_lists
-from tunecamp.compare.side import Side
-from tunecamp.compare.study import Study
-from tunecamp.compare.venue import Venue
+from tunecamp.compare.records import open_store
+from tunecamp.compare.spec import ComparisonSpec
 from tunecamp.errors import InputError, TunecampError
 from tunecamp.progress import Progress
+from tunecamp.runners.local import RunnerSettings
+from tunecamp.runners.shared import SharedMachine
 
 SOURCE = Path(__file__).with_name("paced.py").read_text(encoding="utf-8")
 CAMPAIGN = """kernels = "paced.py"
@@ -42,6 +42,7 @@ def config(tile):
 
 
 def project(folder, sizes):
+    """Writes a plug-in, a campaign file, a shape list and two sets of tables into the folder."""
     (folder / "paced.py").write_text(SOURCE, encoding="utf-8")
     (folder / "campaign.toml").write_text(CAMPAIGN)
     rows = [f"{m},{'small' if m < 5 else 'large'}" for m in sizes]
@@ -62,7 +63,7 @@ def column(result, key):
 
 @pytest.fixture(scope="module")
 def revisions(tmp_path_factory):
-    """The working tree is a tenth slower than HEAD from M=6 on. The command is run twice."""
+    """Runs `compare` twice on a working tree that is a tenth slower than HEAD from M=6 on."""
     folder = project(tmp_path_factory.mktemp("revisions"), range(1, 9))
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
         git(folder, *words)
@@ -77,6 +78,7 @@ def revisions(tmp_path_factory):
     return SimpleNamespace(folder=folder, first=first, second=second)
 
 
+@pytest.mark.slow
 def test_two_revisions_differ_on_exactly_the_slowed_shapes(revisions):
     result = revisions.first
     assert column(result, "standing") == ["neutral"] * 5 + ["regressed"] * 3
@@ -89,21 +91,24 @@ def test_two_revisions_differ_on_exactly_the_slowed_shapes(revisions):
     assert [label["regressed"] for label in result["labels"]] == [0, 3]
 
 
+@pytest.mark.slow
 def test_torch_is_timed_beside_both(revisions):
     last = revisions.first["rows"][-1]
     ratios = last["reference_over_baseline"], last["reference_over_candidate"]
     assert ratios == pytest.approx((200 / 700, 200 / 770), rel=1e-2)
 
 
+@pytest.mark.slow
 def test_arms_in_different_processes_take_turns(revisions):
     launches = [line.split() for line in (revisions.folder / "first.log").read_text().splitlines()]
     pids = [pid for pid, m in launches if m == "8"]
-    # Baseline, candidate and control, each anew for each repeat.
+    # The baseline, the candidate and the control each get a new process for each repeat.
     assert len(set(pids)) == 3 * 2
     # Four rounds in alternating order change process at least four times.
     assert len(list(itertools.groupby(pids))) >= 2 * 3 * 4
 
 
+@pytest.mark.slow
 def test_records_resume_and_hold_the_controls(revisions):
     assert not (revisions.folder / "second.log").exists()
     assert column(revisions.second, "speedup") == column(revisions.first, "speedup")
@@ -119,19 +124,25 @@ def test_records_resume_and_hold_the_controls(revisions):
 
 
 @pytest.fixture
-def compared(tmp_path, monkeypatch):
+def compare_arms(tmp_path, monkeypatch):
+    """A function that compares the arms on shapes with these values of M."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LAUNCH_LOG", str(tmp_path / "launches.log"))
 
     def result(sizes, **arms):
-        study = Study.read(project(tmp_path, sizes) / "campaign.toml", None).with_arms(arms, None)
-        return analyse(measure(study, 0.02, None, "cpu", None, Progress()), 0.02, None)
+        spec = ComparisonSpec.read(project(tmp_path, sizes) / "campaign.toml", None).with_arms(
+            arms, None
+        )
+        return analyse(measure(spec, 0.02, None, "cpu", None, Progress()), 0.02, None)
 
     return result
 
 
-def test_best_meets_best_and_fixed_parameters_are_not_tuned(compared):
-    result = compared([2, 4], baseline="family=double WASTE=1 tune", candidate="route=once tune")
+@pytest.mark.slow
+def test_both_arms_can_be_tuned_and_fixed_parameters_keep_their_values(compare_arms):
+    result = compare_arms(
+        [2, 4], baseline="family=double WASTE=1 tune", candidate="route=once tune"
+    )
     for m, row in zip([2, 4], result["rows"], strict=True):
         assert row["configs"]["baseline"] == {**config(m), "WASTE": 1}
         assert row["configs"]["candidate"]["double.TILE"] == m
@@ -139,18 +150,21 @@ def test_best_meets_best_and_fixed_parameters_are_not_tuned(compared):
     assert result["verdict"] == "land"
 
 
-def test_a_comparison_in_which_nothing_was_measured_is_an_error(compared):
+@pytest.mark.slow
+def test_a_comparison_in_which_nothing_was_measured_is_an_error(compare_arms):
     with pytest.raises(TunecampError, match="not this size"):
-        compared([99], baseline="default", candidate="TILE=4")
+        compare_arms([99], baseline="default", candidate="TILE=4")
 
 
-def test_a_comparison_with_no_shape_that_its_arms_serve_is_refused(compared):
+@pytest.mark.slow
+def test_a_comparison_with_no_shape_that_its_arms_serve_is_refused(compare_arms):
     with pytest.raises(InputError, match=r"No shape can be compared.*has no bf16"):
-        compared([2], baseline="dtype=bf16", candidate="TILE=4")
+        compare_arms([2], baseline="dtype=bf16", candidate="TILE=4")
 
 
-def test_failures_are_blamed_on_their_arm_and_the_rest_is_measured(compared):
-    result = compared([1, 2, 3, 4, 99], baseline="default", candidate="FAULTY=true TILE=4")
+@pytest.mark.slow
+def test_failures_are_blamed_on_their_arm_and_the_rest_is_measured(compare_arms):
+    result = compare_arms([1, 2, 3, 4, 99], baseline="default", candidate="FAULTY=true TILE=4")
     assert column(result, "standing") == ["failed"] * 3 + ["improved"]
     for row, status in zip(result["rows"], ["wrong_result", "crashed", "pruned"], strict=False):
         assert status in row["failure"]
@@ -158,6 +172,7 @@ def test_failures_are_blamed_on_their_arm_and_the_rest_is_measured(compared):
     assert result["verdict"] == "do not land" and "wrong_result" in result["reason"]
 
 
+@pytest.mark.slow
 def test_a_revision_covers_a_library_that_is_installed_from_the_repository(tmp_path, monkeypatch):
     library = tmp_path / "src/library"
     library.mkdir(parents=True)
@@ -175,44 +190,51 @@ def test_a_revision_covers_a_library_that_is_installed_from_the_repository(tmp_p
     monkeypatch.setenv("PYTHONPATH", str(library.parent))
     monkeypatch.setenv("LAUNCH_LOG", str(tmp_path / "launches.log"))
     arms = {"baseline": "revision=HEAD", "candidate": "default"}
-    study = Study.read(folder / "campaign.toml", None).with_arms(arms, None)
-    result = analyse(measure(study, 0.02, None, "cpu", None, Progress()), 0.02, None)
+    spec = ComparisonSpec.read(folder / "campaign.toml", None).with_arms(arms, None)
+    result = analyse(measure(spec, 0.02, None, "cpu", None, Progress()), 0.02, None)
     assert column(result, "standing") == ["neutral", "regressed"]
     assert "the same source" in result["notes"][0]  # The module that changed holds no kernel.
 
 
-def test_another_stack_and_other_tables(compared):
-    result = compared([3, 4, 5], baseline="stack=slow", candidate="tables=new")
+@pytest.mark.slow
+def test_another_stack_and_other_tables(compare_arms):
+    result = compare_arms([3, 4, 5], baseline="stack=slow", candidate="tables=new")
     assert column(result, "speedup")[:2] == pytest.approx([2 * 6 / 4, 2 * 7 / 6], rel=1e-3)
     assert "no entry" in result["rows"][2]["failure"]
 
 
 @pytest.fixture(scope="module")
-def planned(tmp_path_factory):
+def plan_shapes(tmp_path_factory):
+    """A function that plans a comparison of a candidate with the default, and times nothing."""
     folder = project(tmp_path_factory.mktemp("planned"), [3])
-    campaign = Study.read(folder / "campaign.toml", None).campaign
-    assignment = Assignment(campaign.kernels(), "cpu", campaign.contents.timing, ())
-    with SharedMachine(assignment, Progress()) as machine:
-        venue = Venue.of(Arm.parse("default", folder), campaign, machine.scratch)
-        rig = machine.shared_rig(venue.stack_name, venue.stack, venue.kernels)
+    campaign = ComparisonSpec.read(folder / "campaign.toml", None).campaign
+    settings = RunnerSettings(campaign.kernels(), "cpu", campaign.contents.timing, ())
+    with SharedMachine(settings, Progress()) as machine:
+        environment = ArmEnvironment.of(Arm.parse("default", folder), campaign, machine.scratch)
+        runner = machine.shared_runner(
+            environment.stack_name, environment.stack, environment.kernels
+        )
 
-        def trials(candidate, listed=()):
+        def shapes(candidate, listed=()):
             arms = {
                 "baseline": Arm.parse("default", folder),
                 "candidate": Arm.parse(candidate, folder),
             }
-            Venue.of(arms["candidate"], campaign, machine.scratch)
-            return plan({r: Side(arm, rig, campaign) for r, arm in arms.items()}, listed).trials
+            ArmEnvironment.of(arms["candidate"], campaign, machine.scratch)
+            return plan(
+                {r: LoadedArm(arm, runner, campaign) for r, arm in arms.items()}, listed
+            ).shapes
 
-        yield trials
+        yield shapes
 
 
-def test_an_arm_may_have_its_own_dtype_and_equal_shapes_are_merged(planned, tmp_path):
+@pytest.mark.slow
+def test_an_arm_may_have_its_own_dtype_and_equal_shapes_are_merged(plan_shapes, tmp_path):
     (tmp_path / "keys.txt").write_text("M=3\nM=3 fp32\nM=3 int8\n")
-    [trial] = planned("dtype=FP16", read_lists([tmp_path / "keys.txt"])[0])
-    assert [each.case.id for each in trial.entrants.values()] == ["M=3 fp32", "M=3 fp16"]
-    assert trial.listed.count == 2
-    assert planned("TILE=2")[0].name == "M=2 fp32"
+    [shape] = plan_shapes("dtype=FP16", read_lists([tmp_path / "keys.txt"])[0])
+    assert [each.case.id for each in shape.calls.values()] == ["M=3 fp32", "M=3 fp16"]
+    assert shape.listed.count == 2
+    assert plan_shapes("TILE=2")[0].name == "M=2 fp32"
 
 
 @pytest.mark.parametrize(
@@ -233,9 +255,10 @@ def test_an_arm_may_have_its_own_dtype_and_equal_shapes_are_merged(planned, tmp_
         (" ", "is empty"),
     ],
 )
-def test_a_bad_arm_is_refused_before_anything_is_timed(planned, arm, complaint):
+@pytest.mark.slow
+def test_a_bad_arm_is_refused_before_anything_is_timed(plan_shapes, arm, complaint):
     with pytest.raises(InputError, match=complaint):
-        planned(arm)
+        plan_shapes(arm)
 
 
 def test_an_arm_s_values_have_their_types():
@@ -244,8 +267,8 @@ def test_an_arm_s_values_have_their_types():
     assert (arm.tables, arm.tune) == (r"C:\my tables", True)
 
 
-def test_records_never_go_into_somebody_s_folder(tmp_path):
+def test_records_are_refused_a_folder_that_holds_other_files(tmp_path):
     (tmp_path / "mine.txt").write_text("mine")
-    with pytest.raises(InputError, match="holds no comparison"), Ledger.opened(tmp_path, "apart"):
+    with pytest.raises(InputError, match="holds no comparison"), open_store(tmp_path, "apart"):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

@@ -12,12 +12,14 @@ import pytest
 from markdown_it import MarkdownIt
 
 from support import answer, tunecamp
-from tunecamp.compare import export
+from tunecamp.compare import export, report
 from tunecamp.compare.analysis import analyse, regresses
 from tunecamp.compare.predicate import Predicate
-from tunecamp.compare.standing import parse_band
+from tunecamp.compare.status import parse_band
 from tunecamp.compare.timings import read_timings
 from tunecamp.errors import InputError
+from tunecamp.render.html import to_html
+from tunecamp.render.markdown import to_markdown
 
 COLUMNS = {"baseline": "old", "candidate": "new"}
 WORDS = ["compare", "--timings", "t.csv", "--baseline", "old", "--candidate", "new"]
@@ -222,10 +224,10 @@ class Page(HTMLParser):
 
 
 def rendered(result):
-    return MarkdownIt("commonmark").enable("table").render(export.as_markdown(result))
+    return MarkdownIt("commonmark").enable("table").render(to_markdown(report.document(result)))
 
 
-@pytest.mark.parametrize("html_of", [export.as_html, rendered])
+@pytest.mark.parametrize("html_of", [lambda result: to_html(report.document(result)), rendered])
 def test_labels_stay_text_in_html_and_markdown(hostile, result_of, html_of):
     page = Page(html_of(hostile))
     assert page.tags == Page(html_of(result_of(PLAIN))).tags
@@ -241,6 +243,7 @@ def test_labels_stay_text_in_csv_and_svg(hostile, tmp_path):
     assert HOSTILE[-1] in {node.text for node in ElementTree.parse(tmp_path / "chart.svg").iter()}
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_worst_first_and_can_fail_a_build(tmp_path):
     (tmp_path / "t.csv").write_text(PLAIN)
     done = tunecamp(tmp_path, *WORDS, "--fail-on-regression", "--out", "out/r.json")
@@ -250,6 +253,7 @@ def test_the_command_prints_the_worst_first_and_can_fail_a_build(tmp_path):
     assert answer(tmp_path, *WORDS) == json.loads((tmp_path / "out/r.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_narrow_terminal_breaks_no_word_or_number(tmp_path):
     (tmp_path / "t.csv").write_text(PLAIN + "64x8x32,mlp,3,21.5,10.25\n")
     lines = {}
@@ -261,12 +265,14 @@ def test_a_narrow_terminal_breaks_no_word_or_number(tmp_path):
     assert wide - narrow <= {"shape", "dispatch", "label"}  # Cells that name a row need no heading.
 
 
+@pytest.mark.slow
 def test_the_input_is_never_overwritten(tmp_path):
     (tmp_path / "t.csv").write_text(PLAIN)
     assert "one of the inputs" in answer(tmp_path, *WORDS, "--out", "t.csv", code=2)["error"]
     assert (tmp_path / "t.csv").read_text() == PLAIN
 
 
+@pytest.mark.slow
 def test_the_coordinator_imports_neither_torch_nor_triton():
     modules = "tunecamp.cli.main, tunecamp.compare.measure, tunecamp.inspection.survey"
     code = f"import sys, {modules}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))"

@@ -4,12 +4,10 @@ import pytest
 import torch
 
 from support import answer
+from tunecamp.devices.nvidia.counters import NsightCompute
 from tunecamp.errors import MachineError
-from tunecamp.inspection.counters import find_ncu
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-]
+pytestmark = pytest.mark.gpu
 
 SHAPE = "N=1,C=64,H=56,W=56,K=64,R=3,S=3,ph=1,pw=1"
 
@@ -18,7 +16,7 @@ def test_counters_agree_with_the_hot_loop(tmp_path):
     if torch.version.hip or torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs an sm_90 GPU")
     try:
-        find_ncu()
+        NsightCompute()
     except MachineError:
         pytest.skip("needs Nsight Compute (ncu)")
     words = ["inspect", "--family", "conv_3x3_nhwc", "--shape", SHAPE, "--counters"]

@@ -9,15 +9,14 @@ import pytest
 import torch
 
 from support import PLUGINS, TUNECAMP, answer, tunecamp, wait_until, write_campaign
-from tunecamp.bench.interface import Job
-from tunecamp.bench.oneoff import OneOff
+from tunecamp.bench import Bench
 from tunecamp.campaign.file import Campaign
 from tunecamp.cli.opening import local_machine
+from tunecamp.jobs import Case, Job
 from tunecamp.judge.stats import row_gain
 from tunecamp.progress import Progress
-from tunecamp.store.state import Case
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 SLOW, FAST = {"BLOCK": 128, "FAULT": "none"}, {"BLOCK": 1024, "FAULT": "none"}
 TABLES = {"add": {"shapes": {"M=4194304": SLOW, "M=2097152": SLOW}}}
@@ -107,16 +106,16 @@ def test_each_way_of_timing_sees_the_same_winner(tmp_path, mode, cache):
     file = Campaign.read(campaign(tmp_path, f'[timing]\nmode = "{mode}"\ncache = "{cache}"'))
     cases = [Case({"M": m}, "fp16", None, "", m, [], 0, 6 * m, 6 * m) for m in (2**21, 2**26)]
     with local_machine(file, None, Progress()) as machine:
-        rig = machine.open(file.stacks([]))["main"]
+        runner = machine.open(file.stacks([]))["main"]
         jobs = [Job("confirm", "add", case, FAST, SLOW, 8) for case in cases]
-        measured = OneOff("main", rig, 10, Progress()).measure(jobs, "")
+        measured = Bench({"main": runner}, 10, Progress()).measure("main", jobs, "")
     small, large = (measured[job.key] for job in jobs)
     print(mode, cache, [(r.time_us, r.reps, row_gain(r), r.host_bound) for r in (small, large)])
     assert (large.status, large.mode, large.cache, large.host_bound) == ("ok", mode, cache, False)
     assert row_gain(large) > 1.2
     assert small.host_bound == (mode == "eager")
     # The small case fits in the cache, so only a cold one holds it to the speed of memory.
-    memory_us = 6 * 2**21 / rig.instrument.peak_bytes_per_s * 1e6
+    memory_us = 6 * 2**21 / runner.instrument.peak_bytes_per_s * 1e6
     if mode != "eager":
         assert (small.time_us > memory_us) == (cache == "cold")
 
@@ -130,8 +129,8 @@ def overlapping_times(folder, mode, spacing):
     configs = [{"EARLY": True, "LAUNCHES": launches} for launches in (1, 2)]
     jobs = [Job("confirm", "overlapping", case, config, ordinary, 8) for config in configs]
     with local_machine(file, None, Progress()) as machine:
-        rig = machine.open(file.stacks([]))["main"]
-        measured = OneOff("main", rig, 10, Progress()).measure(jobs, "")
+        runner = machine.open(file.stacks([]))["main"]
+        measured = Bench({"main": runner}, 10, Progress()).measure("main", jobs, "")
     print(mode, spacing, [(row.time_us, row.donor_time_us) for row in measured.values()])
     assert {(row.status, row.spacing) for row in measured.values()} == {("ok", spacing)}
     return [1 / row_gain(measured[job.key]) for job in jobs]

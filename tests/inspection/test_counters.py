@@ -1,23 +1,26 @@
 """--counters with no GPU: a stand-in for ncu around a real worker. Its counts are invented."""
 
+import os
 import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from support import PLUGINS
-from tunecamp.bench.duel import Entrant
-from tunecamp.bench.kernels import Kernels
-from tunecamp.bench.machine import DeviceLock
-from tunecamp.bench.shared import SharedMachine
-from tunecamp.bench.stacks import Stack
-from tunecamp.compare.venue import Venue
+from tunecamp.adapters import Kernels
+from tunecamp.compare.environment import ArmEnvironment
+from tunecamp.devices.nvidia.counters import METRICS, OPTIONS, NsightCompute
 from tunecamp.errors import CheckError, MachineError
 from tunecamp.inspection import counters
+from tunecamp.jobs import Case
+from tunecamp.runners.machine import DeviceLock
+from tunecamp.runners.paired import ArmCall
+from tunecamp.runners.shared import SharedMachine
+from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Timing
-from tunecamp.store.state import Case
 
 LOG = """==PROF== Connected to process 7 (/usr/bin/python3)
 ==PROF== Disconnected from process 7
@@ -35,8 +38,9 @@ at = sys.argv.index("--log-file")
 pathlib.Path(sys.argv[at + 1]).write_text({log!r})
 sys.exit(subprocess.call(sys.argv[at + 2 :]) if {runs} else 1)
 """
-VENUE = Venue("main", Kernels.locate("cpu_faults.py", PLUGINS), None, Stack())
+ENVIRONMENT = ArmEnvironment("main", Kernels.locate("cpu_faults.py", PLUGINS), None, Stack())
 
+pytestmark = pytest.mark.slow
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a script")
 
 
@@ -44,10 +48,10 @@ def counted(folder, fault="none", log=LOG, runs=True):
     ncu = folder / "ncu"
     ncu.write_text(STAND_IN.format(python=sys.executable, log=log, runs=runs))
     ncu.chmod(0o755)
-    entrant = Entrant(
-        "double", Case({"M": 4}, "fp32", None, "M=4", 4, [], 0, 0, 0), {"FAULT": fault}
-    )
-    return counters.count(str(ncu), VENUE, entrant, "cpu")
+    call = ArmCall("double", Case({"M": 4}, "fp32", None, "M=4", 4, [], 0, 0, 0), {"FAULT": fault})
+    with mock.patch.dict(os.environ, PATH=str(folder)):
+        profiler = NsightCompute()
+    return counters.count(profiler, ENVIRONMENT, call, "cpu")
 
 
 @posix
@@ -59,16 +63,16 @@ def test_counts_are_summed_over_the_call_s_launches(tmp_path):
 
 def test_counting_holds_the_device_s_lock(monkeypatch):
     card = SimpleNamespace(arch="sm_90", card="counters-test")
-    monkeypatch.setattr(SharedMachine, "shared_rig", lambda *_: SimpleNamespace(identity=card))
+    monkeypatch.setattr(SharedMachine, "shared_runner", lambda *_: SimpleNamespace(identity=card))
     rival = DeviceLock(card.card)
-    with counters.reserved(VENUE, Timing(), "0", "sm_90"):
+    with counters.reserved(ENVIRONMENT, Timing(), "0", "sm_90"):
         assert not rival.acquire(0)
     assert rival.acquire(0)
     rival.release()
     card.arch = "sm_80"
     with (
         pytest.raises(MachineError, match="GPU is sm_80"),
-        counters.reserved(VENUE, Timing(), "0", "sm_90"),
+        counters.reserved(ENVIRONMENT, Timing(), "0", "sm_90"),
     ):
         pass
 
@@ -97,6 +101,6 @@ def test_the_real_ncu_knows_the_options_and_metrics():
     def said(*words):
         return subprocess.run(["ncu", *words], capture_output=True, text=True).stdout.split()
 
-    assert {word for word in counters.OPTIONS if word.startswith("--")} <= set(said("--help"))
-    metrics = {name.removesuffix(".sum") for name in counters.METRICS}
+    assert {word for word in OPTIONS if word.startswith("--")} <= set(said("--help"))
+    metrics = {name.removesuffix(".sum") for name in METRICS}
     assert metrics <= set(said("--query-metrics", "--chips", "gh100"))

@@ -11,10 +11,12 @@ import triton
 
 from support import answer
 from tunecamp.compare.arm import Arm
-from tunecamp.compare.study import Study
+from tunecamp.compare.spec import ComparisonSpec
 from tunecamp.errors import InputError
-from tunecamp.inspection import figures
+from tunecamp.inspection import report
 from tunecamp.inspection.survey import parse_shape, survey
+
+pytestmark = pytest.mark.slow
 
 SHAPE = "N=1,C=64,H=56,W=56,K=64,R=3,S=3,ph=1,pw=1"
 TILE = "BLOCK_M=64 BLOCK_N=64 BLOCK_K=32"
@@ -130,7 +132,7 @@ def test_a_warp_specialised_kernel_shows_its_roles(hopper):
 
 
 def test_two_arms_stand_side_by_side_with_their_difference(hopper):
-    _, loop, _ = figures.tables(hopper.document)
+    _, loop, _ = report.tables(hopper.document)
     assert ["global loads, 16-byte", "4", "0", "-4"] in loop.rows
     saved = sorted(path.name for path in (hopper.folder / "saved").iterdir())
     assert saved == ["a1-_gather_kernel.sm_90.s", "b1-patch_kernel.sm_90.s"]
@@ -147,6 +149,9 @@ def test_two_arms_stand_side_by_side_with_their_difference(hopper):
     ],
 )
 def test_bad_usage_is_refused(tmp_path, arms, shape, target, device, complaint):
-    campaign, parsed = Study.read(None, None).campaign, [Arm.parse(arm, tmp_path) for arm in arms]
+    campaign, parsed = (
+        ComparisonSpec.read(None, None).campaign,
+        [Arm.parse(arm, tmp_path) for arm in arms],
+    )
     with pytest.raises(InputError, match=complaint):
         survey(campaign, parsed, parse_shape(shape), target, device)

@@ -17,6 +17,8 @@ from tunecamp.judge.rule import Series, failed_conditions
 from tunecamp.judge.stats import interval
 from tunecamp.settings import Rule
 
+pytestmark = pytest.mark.slow
+
 BAND_P90 = (1.049, 1.235, 1.118)
 CANDIDATES = 20_000
 PER_CAMPAIGN = 50

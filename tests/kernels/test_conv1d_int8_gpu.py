@@ -9,7 +9,7 @@ from tunecamp_kernels import conv1d
 from tunecamp_kernels.studies.conv1d import Conv1d
 from tunecamp_kernels.studies.int8 import ConvInt8, ConvInt8Int32
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])

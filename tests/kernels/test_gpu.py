@@ -13,7 +13,7 @@ from tunecamp_kernels.device import current_device
 from tunecamp_kernels.families import BY_NAME
 
 pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.gpu,
     pytest.mark.filterwarnings("ignore::tunecamp_kernels.configs.UntunedWarning"),
 ]
 LAYOUTS = ["nhwc", "nchw"]

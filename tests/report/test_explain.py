@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from tunecamp.campaign.results import Results
 from tunecamp.report.explain import explain_shape
 from tunecamp.store.records import Records
+
+pytestmark = pytest.mark.slow
 
 PINNED = "N=1,C=64,H=56,W=56,K=64,R=3,S=3,sh=1,sw=1,ph=1,pw=1,dh=1,dw=1"
 

@@ -7,8 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import varied
-from tunecamp.report.page import page as as_html
-from tunecamp.report.plot import Axis
+from tunecamp.render.html import to_html
+
+pytestmark = pytest.mark.slow
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -26,7 +27,7 @@ def browser():
 @pytest.fixture
 def opened(browser, report, tmp_path):
     """Opens the page. It must ask for nothing, log nothing and show no dialog."""
-    (path := tmp_path / "report.html").write_text(as_html(report.document), encoding="utf-8")
+    (path := tmp_path / "report.html").write_text(to_html(report.document), encoding="utf-8")
     events = []
 
     def open_page(**settings):
@@ -110,10 +111,3 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(opened, scheme):
     for ink in (("td", "color"), ("svg text", "fill"), ("svg .tuned", "fill")):
         assert abs(brightness(*ink) - paper) > 0.5
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
-
-
-@pytest.mark.parametrize("values", [[1], [0.99, 1.01], [0.8, 2.8], [1, 9], [0.002, 3e5]])
-def test_an_axis_has_some_ticks_and_holds_its_values(values):
-    axis = Axis.ratios("", values)
-    assert 2 <= len(axis.ticks) <= 20
-    assert all(0 < axis.place(value) < 1 for value in values)

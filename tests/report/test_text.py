@@ -13,25 +13,24 @@ import varied
 from simulation import DONOR, OTHER, Card, Simulation, tiles
 from support import tunecamp, write_donor
 from tunecamp.campaign.results import Results
-from tunecamp.report import markdown, output
-from tunecamp.report.document import Bullets, Document, Section
-from tunecamp.report.figures import Figure
+from tunecamp.render.markdown import to_markdown
+from tunecamp.report import output
 from tunecamp.report.sections import Report
 from tunecamp.settings import Rule
 from tunecamp.store.records import Records
 
 
 def parts(report):
-    _, *sections = markdown.report(report.document).split("\n## ")
+    _, *sections = to_markdown(report.document).split("\n## ")
     return dict(section.split("\n", 1) for section in sections)
 
 
 def rendered(document):
-    return MarkdownIt("commonmark").enable("table").render(markdown.report(document))
+    return MarkdownIt("commonmark").enable("table").render(to_markdown(document))
 
 
 def test_it_opens_with_the_kernels_and_every_stacks_triton_and_ends_with_the_recheck(report):
-    lead = markdown.report(report.document).split("\n## ")[0].splitlines()
+    lead = to_markdown(report.document).split("\n## ")[0].splitlines()
     assert lead[2].startswith("- Kernels: sim.py")
     assert "- Stack main: Triton 3.0, torch 2.0, Python 3.12.0" in lead
     assert "- Stack other: Triton 3.1, torch 2.0, Python 3.12.0" in lead
@@ -79,6 +78,7 @@ def test_each_bucket_has_its_evidence_and_a_vote_claims_no_gain(report):
     )
 
 
+@pytest.mark.slow
 def test_the_protocol_is_the_one_that_ran_and_the_bar_is_placed_in_the_noise(tmp_path):
     made = Simulation(tmp_path, Card(noise=0.3), rule="controls = 200").run()
     rounds = made.records.state.tuning.rounds
@@ -122,6 +122,7 @@ def test_a_family_that_torch_lacks_is_tried_once_and_changes_no_verdict(tmp_path
     assert "Against torch: not measured." in parts(report)["Headroom"]
 
 
+@pytest.mark.slow
 def test_the_closing_commands_pass_in_a_copy_of_the_records(report, tmp_path):
     folder = shutil.copytree(report.results.records.folder, tmp_path / "copy")
     shutil.rmtree(folder / "tables")
@@ -166,21 +167,6 @@ def test_names_stay_text(report):
     html = rendered(report.document)
     assert "&lt;script&gt;alert(1)" in html and "\x1b" not in html
     assert not re.search("<(script|img|a)\\b", html)
-    assert markdown.text("http://a.org www.b.org") == r"http\://a.org www\.b.org"
-    assert markdown.text("a|b <i>_c_ conv_1x1\n[x](y)") == r"a\|b \<i\>\_c\_ conv_1x1 \[x\](y)"
-
-
-@pytest.mark.parametrize("name", ["- a", "+ a", "1. a", "2) a", "---", "=", "# a", "> a"])
-def test_a_name_at_the_start_of_a_line_is_no_list_or_heading(name):
-    html = rendered(Document("t", [name, Bullets([name])], []))
-    assert re.findall(r"<(\w+)", html) == ["h1", "p", "ul", "li"]
-
-
-def test_a_large_campaign_still_fits_in_a_pull_request():
-    figure = Figure("Many", ["entry"], [["x" * 400]] * 1000)
-    text = markdown.report(Document("t", [], [Section("s", [figure]), Section("Last", ["end"])]))
-    assert 40_000 < len(text) < 65_536
-    assert "Another 900 rows are in report.html." in text and text.endswith("end\n")
 
 
 def test_call_counts_weight_the_totals(tmp_path):

@@ -9,6 +9,8 @@ from tunecamp.shapes import ConvShape, Shape
 from tunecamp.shapes.capture import capture_shapes
 from tunecamp.shapes.lists import Listed, read_shapes
 
+pytestmark = pytest.mark.slow  # The first capture loads parts of torch that take seconds.
+
 STEM = ConvShape(2, 4, 9, 11, 6, 3, 1, sh=2, sw=1, ph=1, pw=0, dh=1, dw=2, groups=2).shape
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tunecamp.campaign.audit import audit_with_records
 from tunecamp.campaign.results import Results
-from tunecamp.campaign.support import audit_with_records
-from tunecamp.report import markdown
+from tunecamp.render.markdown import to_markdown
 from tunecamp.report.sections import Report
 from tunecamp.shapes import ConvShape
 from tunecamp.store.records import Records
@@ -17,6 +17,8 @@ from tunecamp.tables.audit import read_manifest
 from tunecamp_kernels import configs, router
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.device import Device
+
+pytestmark = pytest.mark.slow
 
 RECORDS = Path(__file__).parents[2] / "records"
 FORMATS = {"conv": 1}
@@ -38,7 +40,7 @@ def test_committed_records_open_whole_and_give_their_tables(name):
     )
     assert support.audit.ok and support.supported == support.audit.total.tuned > 0
     assert len(results.state.confirming) == 2
-    text = markdown.report(Report(results).document)
+    text = to_markdown(Report(results).document)
     assert "flatters" in text and "118 tuned and 40 inherited" in text
 
 

@@ -92,6 +92,7 @@ def test_a_truncated_file_is_named_and_left_as_it_is(tmp_path, name):
     assert snapshot(tmp_path) == damaged
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_is_noticed_or_changes_nothing(tmp_path):
     simulation = Simulation(tmp_path).run()
     path, rows = simulation.records.folder / "measurements.parquet", simulation.rows()
@@ -117,6 +118,7 @@ def test_with_the_measurements_moved_away_nothing_is_claimed_until_they_are_made
 
 
 @pytest.mark.parametrize("room", [500, 6_000, 15_000, 40_000])
+@pytest.mark.slow
 def test_a_full_disk_is_exit_3_and_loses_nothing(tmp_path, room):
     simulation = Simulation(tmp_path)
     with disk_with_room_for(room), pytest.raises(MachineError, match="Free some space"):
@@ -126,6 +128,7 @@ def test_a_full_disk_is_exit_3_and_loses_nothing(tmp_path, room):
     assert len(simulation.card.jobs) <= len(simulation.rows()) + 1
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_and_changes_nothing(tmp_path):
     simulation = Simulation(tmp_path).sweep()
     with simulation.records.owned():

@@ -104,7 +104,7 @@ styles = st.builds(
     line_end=st.sampled_from(["\n", "\r\n"]),
     ending=st.sampled_from(["\n", "", "\n\n"]),
     mark=st.sampled_from(["", "\ufeff"]),
-    codec=st.sampled_from(["utf-8", "utf-8", "utf-16-le", "utf-16-be"]),
+    codec=st.sampled_from(["utf-8", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]),
 )
 values = st.sampled_from([1, 2, 64, 0.5, True, None, ".cg", 'a"}\\,é'])
 configs = st.dictionaries(st.sampled_from(["BLOCK_M", "BLOCK_N", "w", "é"]), values, min_size=1)

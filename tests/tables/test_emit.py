@@ -43,6 +43,7 @@ def statuses(result, family):
 
 
 @given(conv_bodies(), styles)
+@pytest.mark.slow
 def test_with_nothing_tuned_the_donor_comes_out_byte_for_byte(body, style):
     donor = single(nested("conv_1x1"), style.dump(body))
     kept = [Decision("conv_1x1", e, "inherited", "noise") for e in donor.tables["conv_1x1"].entries]

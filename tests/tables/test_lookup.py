@@ -63,6 +63,7 @@ def test_entries_come_in_file_order_and_read_well():
     ],
 )
 @given(keys=st.lists(st.sampled_from(KEYS), min_size=1, max_size=6, unique=True))
+@pytest.mark.slow
 def test_buckets_follow_the_loaders_walk(path, bounds, geq, keys):
     def walk(m):
         tried = [f"M_LEQ_{bound}" for bound in bounds if m <= bound]

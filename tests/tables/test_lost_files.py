@@ -11,6 +11,8 @@ from tunecamp.errors import InputError
 from tunecamp.files import read_bytes
 from tunecamp.tables import read_tables
 
+pytestmark = pytest.mark.slow
+
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'3f' * 32}\nsize 1234\n"
 TABLE = "triton/test/{}/DEFAULT.json"
 

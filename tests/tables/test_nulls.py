@@ -129,6 +129,7 @@ def test_a_section_of_pins_cannot_be_null():
         table(CONV, {"shapes": None, "any": config()})
 
 
+@pytest.mark.slow
 def test_the_command_passes_tables_that_keep_their_null_entries(tmp_path):
     name = "N=512,K=256,device_name=NVIDIA_{},dtype=fp8_w8a8_channelwise.json"
     save(tmp_path / "donor", {name.format("H100"): NEAREST})

@@ -237,6 +237,7 @@ def test_a_damaged_table_is_refused_or_read_exactly(at, cut, inserted):
 
 
 @given(conv_bodies(), styles)
+@pytest.mark.slow
 def test_encoding_and_line_ends_change_neither_entries_nor_digest(body, style):
     plain = type(style)(style.indent, style.colon, "\n", style.ending, "", "utf-8")
     ours, clean = (table(nested("conv_1x1"), s.dump(body)) for s in (style, plain))
@@ -244,6 +245,7 @@ def test_encoding_and_line_ends_change_neither_entries_nor_digest(body, style):
     assert table(ours.path, ours.splice({ANY: {"other": 1}})).digest != clean.digest
 
 
+@pytest.mark.slow
 def test_the_package_needs_only_the_standard_library():
     code = "import tunecamp.tables.audit, tunecamp.tables.emit"
     root = Path(read.__file__).parents[2]

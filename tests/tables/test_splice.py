@@ -32,6 +32,7 @@ def in_order_of(old, new):
 
 
 @given(conv_bodies(), styles, configs, st.data())
+@pytest.mark.slow
 def test_a_replaced_value_looks_as_if_the_donors_writer_had_saved_it(body, style, new, data):
     donor = table(PATH, style.dump(body))
     entry = data.draw(st.sampled_from(list(donor.entries)))
@@ -42,6 +43,7 @@ def test_a_replaced_value_looks_as_if_the_donors_writer_had_saved_it(body, style
 
 
 @given(conv_bodies(), styles, st.dictionaries(entries, st.none() | configs, max_size=4))
+@pytest.mark.slow
 def test_added_and_dropped_pins_keep_the_style_and_every_other_value(body, style, changes):
     changes = {e: c for e, c in changes.items() if c is not None or e != ANY}
     donor = table(PATH, style.dump(body))
@@ -52,6 +54,7 @@ def test_added_and_dropped_pins_keep_the_style_and_every_other_value(body, style
 
 
 @given(conv_bodies(), styles)
+@pytest.mark.slow
 def test_equal_values_keep_their_bytes(body, style):
     donor = table(PATH, style.dump(body))
     backwards = {entry: dict(reversed(value.items())) for entry, value in donor.entries.items()}
@@ -102,6 +105,7 @@ def test_a_table_with_a_repeated_key_is_read_but_not_spliced():
         repeated.splice({ANY: {"a": 3}})
 
 
+@pytest.mark.slow
 def test_every_real_table_survives_a_splice_with_one_line_changed(data):
     files = [*(data / "tables").rglob("*.json"), *(data / "aiter-conv").rglob("*.json")]
     assert len(files) > 70

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from simulation import Card, Simulation
 from tables.samples import ANY, nested, single, styles, table
-from tunecamp.campaign.support import audit_with_records
-from tunecamp.report.figures import config_text
+from tunecamp.campaign.audit import audit_with_records
+from tunecamp.render.text import config_text
 from tunecamp.tables import EntryId
 from tunecamp.tables.audit import audit
 from tunecamp.tables.emit import emit
@@ -94,6 +94,7 @@ def kinds(result):
     return [problem.kind for problem in result.problems]
 
 
+@pytest.mark.slow
 def test_only_records_can_confirm_a_value_of_another_type(tmp_path):
     records, result = simulated(tmp_path, [0, "auto"])
     assert b'"auto"' in result.tables.tables["sim"].data
@@ -102,12 +103,14 @@ def test_only_records_can_confirm_a_value_of_another_type(tmp_path):
         assert audit_with_records(result.tables, records.donor(), records, manifest).audit.ok
 
 
+@pytest.mark.slow
 def test_records_do_not_excuse_a_value_that_their_space_lacks(tmp_path):
     records, result = simulated(tmp_path, [0], [{"TILE": 1.0}])
     checked = audit_with_records(result.tables, records.donor(), records, result.manifest)
     assert kinds(checked.audit) == ["parameter_type"]
 
 
+@pytest.mark.slow
 def test_records_do_not_excuse_a_value_that_was_retyped_afterwards(tmp_path):
     records, result = simulated(tmp_path, [0, 1])
     tuned = result.tables.tables["sim"]
@@ -126,6 +129,7 @@ containers = st.fixed_dictionaries(
 
 
 @given(styles, containers, containers)
+@pytest.mark.slow
 def test_lists_and_objects_are_spliced_as_the_donors_writer_would_write_them(style, old, new):
     def body(config):
         return json.loads(json.dumps({"M_LEQ_4": old, "any": config}, sort_keys=True))

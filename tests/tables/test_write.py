@@ -121,6 +121,7 @@ def test_a_full_disk_leaves_the_earlier_set_whole(out, monkeypatch, syncs):
     assert {path: data for path, data in contents(out).items() if path[0] != "."} == before
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_is_mended_by_any_later_emit(out, tmp_path, monkeypatch):
     """A copy of the folder before each change to it is what a kill at that moment would leave."""
     wrecks = []

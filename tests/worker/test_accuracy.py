@@ -72,10 +72,47 @@ def test_masked_elements_must_match_and_hide_no_error_in_the_rest(dtype, mask):
     assert "of 'out' is" in verdict(changed(right, 9), reference)
 
 
-def test_a_finite_mask_does_not_drown_the_other_errors():
-    reference = noise().masked_fill(torch.ones(16, 64).triu(9).bool(), -1e9)
-    assert verdict(reference, reference) == "ok"
-    assert "of 'out' is" in verdict(changed(reference, 9), reference)
+CAUSAL, PADDING = torch.ones(16, 64).triu(9).bool(), torch.arange(64) >= 20
+MASKED = {
+    "filled": noise().masked_fill(CAUSAL, -1e9),
+    "filled, beside large scores": noise(10).masked_fill(CAUSAL, -1e4),
+    "added": noise() - 1e4 * CAUSAL,
+    "added, and larger": noise() - 1e6 * CAUSAL,
+    "added twice": noise() - 1e9 * CAUSAL - 1e9 * PADDING,
+    "of two sizes": noise() - 1e9 * CAUSAL - 1e4 * PADDING,
+    "beside infinities": (noise() - 1e9 * CAUSAL).masked_fill(PADDING, -math.inf),
+}
+
+
+@pytest.mark.parametrize("mask", MASKED)
+def test_a_finite_mask_does_not_drown_the_other_errors(mask):
+    reference = MASKED[mask]
+    assert verdict(reference.bfloat16(), reference) == "ok"
+    assert "of 'out' is" in verdict(changed(reference, 99), reference)
+
+
+def test_large_values_that_are_no_mask_are_judged_by_their_norm():
+    assert verdict(noise(1e5) + noise(100, seed=1), noise(1e5)) == "ok"
+
+
+def test_tiny_values_are_checked_like_any_others():
+    assert verdict(noise(1e-25), noise(1e-25)) == "ok"
+    assert "of 'out' is" in verdict(noise(1e-25, seed=1), noise(1e-25))
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float])
+def test_an_exact_result_is_the_reference_rounded_to_its_dtype(dtype):
+    reference = noise().double() / 3
+    assert verdict(reference.to(dtype), reference, EXACT) == "ok"
+    assert "1 of 1024" in verdict(changed(reference.to(dtype), 9), reference, EXACT)
+
+
+def test_a_reference_in_fp8_does_not_loosen_a_familys_own_tolerance():
+    reference = noise().to(torch.float8_e4m3fn)
+    result = reference.clone()
+    result.view(torch.uint8)[:, 0] += 1
+    assert verdict(result, reference) == "ok"
+    assert "rel_l2" in verdict(result, reference, Tolerance(1e-3, 5e-2))
 
 
 def test_a_result_may_be_infinite_everywhere_or_overflow_its_dtype():

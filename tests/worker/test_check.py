@@ -1,18 +1,20 @@
 """The correctness gate."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tunecamp.devices.interpreter.device import HostSpan, InterpreterDevice
 from tunecamp.family import EXACT, Family, Problem, Shape, Tolerance
+from tunecamp.jobs import Case, Job
 from tunecamp.worker import accuracy
 from tunecamp.worker.check import Expectation
 from tunecamp.worker.comparison import Comparer
-from tunecamp.worker.messages import Failure, PluginError, problem_to_json
+from tunecamp.worker.messages import Failure, PluginError
 from tunecamp.worker.phase import Announcer
 from tunecamp.worker.sampling import Stopwatch
-from tunecamp.worker.timers import HostSpan
 
 CPU = torch.device("cpu")
 
@@ -160,31 +162,20 @@ class Stale(Copy):
         tensors["calls"].fill_(1)
 
 
-JOB = {
-    "family": "f",
-    "problem": problem_to_json(Problem(Shape(M=8), "fp16")),
-    "config": {},
-    "donor": {},
-    "expected_us": {},
-    "rounds": 50,
-    "brief": False,
-    "fresh": True,
-    "seed": 1,
-    "placement": "",
-    "candidate": True,
-    "checked_repeatedly": True,
-}
+CASE = Case({"M": 8}, "fp16", None, "M=8", 8, [], 0, 0, 0)
+JOB = Job("confirm", "f", CASE, {}, {}, rounds=50, candidate=True)
 
 
 def comparer_of(family, monkeypatch):
     monkeypatch.setattr(Comparer, "_watch_compiles", lambda self: None)
-    stopwatch = Stopwatch(HostSpan, 0.1, "warm", 0, CPU)
-    return Comparer({"f": family}, CPU, "cpu", stopwatch, Announcer())
+    device = InterpreterDevice()
+    stopwatch = Stopwatch(HostSpan, 0.1, "warm", 0, device)
+    return Comparer({"f": family}, device, "cpu", stopwatch, Announcer())
 
 
 def compare(family, monkeypatch, times):
     comparer = comparer_of(family, monkeypatch)
-    return [comparer.measure(JOB)["status"] for _ in range(times)]
+    return [comparer.measure(JOB, {}).status for _ in range(times)]
 
 
 def test_an_in_place_kernel_is_checked_on_restored_inputs_however_often_it_was_timed(monkeypatch):
@@ -232,30 +223,30 @@ def checked_repeatedly(family, monkeypatch):
     """The answer to a job whose timing is left out, so that only the checks call the kernel."""
     sampler = SimpleNamespace(reps=1, span=HostSpan, sample_us=lambda: 1.0)
     monkeypatch.setattr(Stopwatch, "sampler", lambda *_, **__: sampler)
-    return comparer_of(family, monkeypatch).measure(JOB | {"donor": None})
+    return comparer_of(family, monkeypatch).measure(replace(JOB, donor=None), {})
 
 
 @pytest.mark.parametrize("period", [2, 4])
 def test_a_config_that_is_right_only_some_of_the_time_is_wrong(monkeypatch, period):
     answer = checked_repeatedly(Racy(period, 0.5), monkeypatch)
-    assert answer["status"] == "wrong_result"
-    assert answer["reason"].startswith(f"it is right only some of the time: in check {period},")
+    assert answer.status == "wrong_result"
+    assert answer.reason.startswith(f"it is right only some of the time: in check {period},")
 
 
 @pytest.mark.parametrize(("error", "repeatable"), [(0, True), (1e-6, False)])
 def test_it_is_recorded_whether_results_repeat_bit_for_bit(monkeypatch, error, repeatable):
-    facts = checked_repeatedly(Racy(3, error), monkeypatch)["config"]
-    assert (facts["repeatable"], facts["checks"] >= 4) == (repeatable, True)
+    facts = checked_repeatedly(Racy(3, error), monkeypatch).config
+    assert (facts.repeatable, facts.checks >= 4) == (repeatable, True)
 
 
 def test_the_worker_never_launches_a_candidate_that_skip_rules_out(monkeypatch):
     family = Racy(1, 0)
     family.skip = lambda problem, config: "not on this stack"
-    answer = comparer_of(family, monkeypatch).measure(JOB | {"donor": None})
-    assert (answer["status"], answer["reason"], family.calls) == ("pruned", "not on this stack", 0)
+    answer = comparer_of(family, monkeypatch).measure(replace(JOB, donor=None), {})
+    assert (answer.status, answer.reason, family.calls) == ("pruned", "not on this stack", 0)
 
 
 def test_a_fault_in_tunecamps_own_code_is_not_given_a_configs_status(monkeypatch):
     monkeypatch.setattr(Stopwatch, "sampler", lambda *_, **__: {}["a bug"])
     with pytest.raises(KeyError, match="a bug"):
-        comparer_of(Racy(1, 0), monkeypatch).measure(JOB)
+        comparer_of(Racy(1, 0), monkeypatch).measure(JOB, {})

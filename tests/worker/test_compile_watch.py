@@ -1,10 +1,14 @@
+import pytest
 import torch
 import triton
 import triton.language as tl
 
+from tunecamp.devices.interpreter.device import InterpreterDevice
 from tunecamp.worker.comparison import Comparer
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
+
+pytestmark = pytest.mark.slow
 
 
 class Plan:
@@ -21,7 +25,7 @@ def test_a_compile_in_the_timing_worker_is_announced_whatever_its_constexprs(mon
     monkeypatch.setattr(triton.compiler, "compile", triton.compiler.compile)
     monkeypatch.setattr(triton.knobs.compilation, "listener", None)
     sent = []
-    comparer = Comparer({}, torch.device("cpu"), "cuda", None, lambda phase, _: sent.append(phase))
+    comparer = Comparer({}, InterpreterDevice(), "cuda", None, lambda phase, _: sent.append(phase))
     replay(
         lambda: fill[(1,)](torch.empty(1, device="meta"), Plan()), TARGETS["sm_90"], compile=True
     )

@@ -1,17 +1,19 @@
 """Calibration, pairing and the cache policy, against a simulated timer and cache."""
 
+import math
 import random
 from collections import OrderedDict
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-import torch
 
 from tunecamp.judge.stats import paired_gain
 from tunecamp.worker.sampling import Separator, Stopwatch, Subject, paired_samples
 
 MB = 2**20
 L2_BYTES = 50 * MB
+GPU = SimpleNamespace(slowest_repeated_us=math.inf, spans={})
 
 
 class Device:
@@ -54,7 +56,7 @@ class Device:
         return Subject(launch, {}, dict, size)
 
     def samplers(self, cache, *subjects):
-        stopwatch = Stopwatch(self.span, 20, cache, L2_BYTES, torch.device("meta"))
+        stopwatch = Stopwatch(self.span, 20, cache, L2_BYTES, GPU)
         stopwatch._evictor = self
         return [stopwatch.sampler(subject, 0, brief=False) for subject in subjects]
 
@@ -71,7 +73,7 @@ def test_launch_cost_is_amortised_and_cancels_in_the_gain():
 @pytest.mark.parametrize("call_us", [2, 200, 320])
 def test_a_brief_sample_leaves_out_the_timers_cost_however_few_its_calls(call_us):
     device = Device()
-    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, torch.device("meta"))
+    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, GPU)
     sampler = stopwatch.sampler(device.subject(call_us, call_us, MB), 0, brief=True)
     assert sampler.sample_us() == pytest.approx(call_us, abs=5 / sampler.reps)  # The jitter.
 
@@ -117,7 +119,7 @@ def test_an_expected_time_spares_the_calibration_only_if_it_is_borne_out(expecte
 
 def test_a_slow_call_is_not_repeated_on_the_word_of_a_faulty_timer():
     device = Device()
-    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, torch.device("meta"))
+    stopwatch = Stopwatch(device.span, 20, "warm", L2_BYTES, GPU)
     subject = replace(device.subject(80_000, 80_000, MB), expected_us=0.1)
     assert stopwatch.sampler(subject, 80_000, brief=False).reps == 1
     assert len(device.calls) == 2
@@ -139,7 +141,7 @@ def test_calls_are_timed_apart_and_the_time_between_them_is_taken_off(call_us, b
 
     def time_us(separator):
         # The resolution is the span of one separator.
-        stopwatch = Stopwatch(device.span, 21.5, "warm", L2_BYTES, torch.device("meta"), separator)
+        stopwatch = Stopwatch(device.span, 21.5, "warm", L2_BYTES, GPU, separator)
         sampler = stopwatch.sampler(Subject(launch, {}, dict, MB), 0, brief=brief)
         return sum(sampler.sample_us() for _ in range(8)) / 8
 

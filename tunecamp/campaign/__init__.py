@@ -1,1 +1,1 @@
-"""The campaign file, and the stages that decide what to measure next."""
+"""The campaign file, the stages that decide what to measure next, and their results."""

@@ -1,47 +1,46 @@
-"""A plug-in's families as a worker describes them, narrowed to what the campaign asks for."""
-
-from __future__ import annotations
+"""The kernels' families as a worker describes them, limited to what the campaign asks for."""
 
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tunecamp.bench.interface import Rig
 from tunecamp.campaign.file import NO_DONOR, Campaign
-from tunecamp.campaign.space import Grids, Space, overridden
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Config
+from tunecamp.jobs import Case
+from tunecamp.runners.interface import Runner
+from tunecamp.search.space import Grids, Space, overridden
 from tunecamp.shapes import Problem, Shape
-from tunecamp.store.state import Case
 from tunecamp.tables import TableSet
 from tunecamp.tables.emit import starter
 from tunecamp.worker.messages import Message, problem_to_json
 
-# A check holds the pristine tensors, a copy for each arm, the reference and its temporaries.
+# Checking a case needs this many times the size of its tensors: the originals, a copy for the
+# candidate and one for the donor, and the reference's results and temporaries.
 _COPIES_IN_MEMORY = 8
-_INTERPRETER_FLOPS = 2e8
-_INTERPRETER_BYTES = 2**25
 
 
 @dataclass(frozen=True)
 class FamilyView:
-    rig: Rig
+    """A family as the coordinator sees it. Its methods ask a worker that has the kernels."""
+
+    runner: Runner
     name: str
     grids: Grids
     space: Space
     confined: bool
-    """The campaign set the space, so the search takes nothing from outside it."""
-    readers: list[tuple[str, str | None]]
-    """Each dtype and layout. The first that reaches an entry carries its claim."""
+    """Whether the campaign file set the space. The search then tries no config outside it."""
+    dtype_layouts: list[tuple[str, str | None]]
+    """The pairs of dtype and layout to measure. A gain must show in the first to reach an entry."""
     shapes: list[Shape]
     left_out: list[str]
-    """The family's dtypes and layouts that are not among the readers."""
+    """The family's dtypes and layouts that this campaign does not measure."""
 
     def cases(self, shapes: Iterable[Shape]) -> tuple[list[Case], dict[Shape, str]]:
-        """Each shape in every dtype and layout, and why the family refuses those that it does."""
-        problems = [Problem(shape, *reader) for shape in shapes for reader in self.readers]
+        """Returns the shapes' cases in every dtype and layout, and why any shape was refused."""
+        problems = [Problem(shape, *pair) for shape in shapes for pair in self.dtype_layouts]
         request = [problem_to_json(problem) for problem in problems]
-        answers = self.rig.ask("describe", family=self.name, problems=request)
+        answers = self.runner.ask("describe", family=self.name, problems=request)
         cases, refused = [], {}
         for problem, asked, answer in zip(problems, request, answers, strict=True):
             if "refused" in answer:
@@ -51,74 +50,80 @@ class FamilyView:
         return cases, refused
 
     def resized(self, shape: Shape, m: int) -> Shape | None:
-        sizes = self.rig.ask("resize", family=self.name, shape=dict(shape), m=m)
+        """Returns a similar shape whose M is about `m`, or None if the family cannot make one."""
+        sizes = self.runner.ask("resize", family=self.name, shape=dict(shape), m=m)
         return None if sizes is None else Shape(sizes)
 
-    def objections(self, case: Case, configs: Iterable[Config]) -> list[str | None]:
-        """For each config, why the family would not spend time on it here."""
+    def skip_reasons(self, case: Case, configs: Iterable[Config]) -> list[str | None]:
+        """Returns, for each config, why the family's `skip` rules it out on this case, or None."""
         problem, asked = problem_to_json(case.problem), list(map(dict, configs))
-        return list(self.rig.ask("skip", family=self.name, problem=problem, configs=asked))
+        return list(self.runner.ask("skip", family=self.name, problem=problem, configs=asked))
 
     def suggestions(self, case: Case) -> list[Config]:
-        return list(
-            self.rig.ask("suggest", family=self.name, problem=problem_to_json(case.problem))
-        )
+        """Returns the configs that the family expects to do well on this case."""
+        problem = problem_to_json(case.problem)
+        return list(self.runner.ask("suggest", family=self.name, problem=problem))
 
     def too_large(self, case: Case) -> str | None:
-        """Known before anything is allocated."""
-        identity = self.rig.identity
-        if identity.backend == "cpu":
-            large = case.flops > _INTERPRETER_FLOPS or case.footprint_bytes > _INTERPRETER_BYTES
-            return "the shape is too large for the interpreter" if large else None
-        if (needed := case.footprint_bytes * _COPIES_IN_MEMORY) > identity.memory_bytes:
-            have = identity.memory_bytes / 2**30
-            return (
-                f"checking it needs about {needed / 2**30:.0f} GiB, and the device has {have:.0f}"
-            )
+        """Says why the case is too large for the device, if it is, without allocating anything."""
+        traits, memory_bytes = self.runner.identity.traits, self.runner.identity.memory_bytes
+        if case.flops > traits.most_flops or case.footprint_bytes > traits.most_bytes:
+            return "the shape is too large for the interpreter"
+        if 0 < memory_bytes < (needed := case.footprint_bytes * _COPIES_IN_MEMORY):
+            need, have = needed / 2**30, memory_bytes / 2**30
+            return f"checking it needs about {need:.0f} GiB, and the device has {have:.0f}"
         return None
 
 
-def default_donor(rig: Rig) -> TableSet:
-    """A table for each family with only `any`: its default config, or else its space's first."""
+def default_donor(runner: Runner) -> TableSet:
+    """Builds the donor of a campaign that names none.
+
+    Each family gets a table that has only `any`, with its default config or, if it has none, the
+    first config of its space.
+    """
     return starter(
         {
             family["name"]: family["default"] or {k: v[0] for k, v in family["space"][0].items()}
-            for family in rig.ask("families")
+            for family in runner.ask("families")
             if not family["routes"]
         }
     )
 
 
-def choose_families(campaign: Campaign, tables: TableSet, rig: Rig) -> dict[str, FamilyView]:
-    """A family serves every table of its name, whatever sizes that table's file name adds."""
-    contents, tabled = campaign.contents, dict.fromkeys(t.kernel for t in tables.tables.values())
-    offered = {family["name"]: family for family in rig.ask("families") if not family["routes"]}
-    names = contents.families or [name for name in offered if name in tabled]
+def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dict[str, FamilyView]:
+    """Returns the families to tune, by name, having checked the campaign file against the kernels.
+
+    A family serves every table of its name, whatever sizes the table's file name adds.
+    """
+    contents = campaign.contents
+    with_table = dict.fromkeys(table.kernel for table in tables.tables.values())
+    offered = {family["name"]: family for family in runner.ask("families") if not family["routes"]}
+    names = contents.families or [name for name in offered if name in with_table]
     for name in [*names, *contents.space]:
         if name not in offered:
             cause = f"the kernels '{contents.kernels}' have no family '{name}'."
             raise campaign.fault(cause, suggestion(name, offered))
-        if name in names and name not in tabled:
+        if name in names and name not in with_table:
             cause = f"the donor has no table for the family '{name}'."
-            raise campaign.fault(cause, f"Choose among: {', '.join(tabled)}.")
+            raise campaign.fault(cause, f"Choose among: {', '.join(with_table)}.")
     if not names:
         raise campaign.fault(
-            f"the kernels have {', '.join(offered)}, and the donor has {', '.join(tabled)}.",
+            f"the kernels have {', '.join(offered)}, and the donor has {', '.join(with_table)}.",
             f'Name a donor with a table for one of those families, or set donor = "{NO_DONOR}".',
         )
     for key, wanted in (("dtypes", contents.dtypes), ("layouts", contents.layouts)):
         known = dict.fromkeys(value for name in names for value in offered[name][key])
         for value in wanted or ():
-            if not _narrowed(list(known), [value]) and (known or key == "dtypes"):
+            if not _select(list(known), [value]) and (known or key == "dtypes"):
                 cause = f"'{key}': no family of this campaign has '{value}'."
                 raise campaign.fault(cause, suggestion(value, known))
-    views = {name: view_of(campaign, offered[name], rig) for name in dict.fromkeys(names)}
+    views = {name: view_of(campaign, offered[name], runner) for name in dict.fromkeys(names)}
     for name, view in views.items():
         fixed = [table.sizes for table in tables.tables.values() if table.kernel == name]
-        if why := _why_unserved([view], [s.replace(**f) for s in view.shapes for f in fixed]):
+        if why := _refusal_of_all([view], [s.replace(**f) for s in view.shapes for f in fixed]):
             cause = f"the family '{name}' refuses all of its own `shapes`; for the first, {why}."
             raise campaign.fault(cause, "Correct the kernels.")
-    if why := _why_unserved(list(views.values()), campaign.shapes()):
+    if why := _refusal_of_all(list(views.values()), campaign.shapes()):
         raise campaign.fault(
             f"'shapes': no family of this campaign serves any of them; for the first, {why}.",
             "See how the list is read with `tunecamp shapes`. Sizes need the family's exact names.",
@@ -126,8 +131,11 @@ def choose_families(campaign: Campaign, tables: TableSet, rig: Rig) -> dict[str,
     return views
 
 
-def _why_unserved(views: list[FamilyView], shapes: list[Shape]) -> str | None:
-    """The first refusal, if all are. Single ones are ordinary: a list may be for many kernels."""
+def _refusal_of_all(views: list[FamilyView], shapes: list[Shape]) -> str | None:
+    """Returns the first reason for refusing a shape, if no family serves any of the shapes.
+
+    It is normal for some to be refused, since one list may hold the shapes of many kernels.
+    """
     first = None
     for shape, view in itertools.product(shapes, views):
         cases, refused = view.cases([shape])
@@ -137,26 +145,26 @@ def _why_unserved(views: list[FamilyView], shapes: list[Shape]) -> str | None:
     return first
 
 
-def view_of(campaign: Campaign, family: Message, rig: Rig) -> FamilyView:
-    contents, name, backend = campaign.contents, family["name"], rig.identity.backend
+def view_of(campaign: Campaign, family: Message, runner: Runner) -> FamilyView:
+    """Applies the campaign's space, dtypes and layouts to a worker's description of a family."""
+    contents, name, backend = campaign.contents, family["name"], runner.identity.backend
     try:
         grids = overridden(family["space"], contents.space.get(name))
         space = Space(grids, backend, contents.search.seed)
     except InputError as error:
         raise campaign.fault(f"'space.{name}': {error.cause}", error.next_step) from error
-    dtypes = _narrowed(family["dtypes"], contents.dtypes)
-    if backend == "cpu":
-        dtypes = [dtype for dtype in dtypes if dtype != "bf16"]  # The interpreter's is garbage.
-    layouts = _narrowed(family["layouts"], contents.layouts) if family["layouts"] else [None]
-    readers: list[tuple[str, str | None]] = [(d, layout) for d in dtypes for layout in layouts]
-    left_out = [
-        each for each in family["dtypes"] + family["layouts"] if each not in (*dtypes, *layouts)
-    ]
+    refused = runner.identity.traits.refused_dtypes
+    dtypes = [each for each in _select(family["dtypes"], contents.dtypes) if each not in refused]
+    layouts = _select(family["layouts"], contents.layouts) if family["layouts"] else [None]
+    pairs: list[tuple[str, str | None]] = list(itertools.product(dtypes, layouts))
+    selected = {*dtypes, *layouts}
+    left_out = [each for each in family["dtypes"] + family["layouts"] if each not in selected]
     shapes = [Shape(sizes) for sizes in family["shapes"]]
-    return FamilyView(rig, name, grids, space, name in contents.space, readers, shapes, left_out)
+    return FamilyView(runner, name, grids, space, name in contents.space, pairs, shapes, left_out)
 
 
-def _narrowed(offered: list[str], wanted: list[str] | None) -> list[str]:
-    """In the campaign's order and the family's letter case."""
-    spelt = {value.lower(): value for value in offered}
-    return [spelt[v] for v in dict.fromkeys(map(str.lower, wanted or offered)) if v in spelt]
+def _select(offered: list[str], wanted: list[str] | None) -> list[str]:
+    """Returns the wanted values that are offered, in their own order and the offered spelling."""
+    spellings = {value.lower(): value for value in offered}
+    names = dict.fromkeys(map(str.lower, wanted or offered))
+    return [spellings[name] for name in names if name in spellings]

@@ -1,26 +1,25 @@
 """Checks the device, the timer, the noise and the stacks, by measuring a trivial kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import tunecamp.worker
-from tunecamp.bench.interface import Job
-from tunecamp.bench.kernels import Kernels
-from tunecamp.bench.local import Assignment, LocalRig, NoDeviceError
-from tunecamp.bench.machine import LocalMachine
-from tunecamp.bench.oneoff import OneOff
-from tunecamp.bench.stacks import Stack
-from tunecamp.campaign.workbench import mismatch
+from tunecamp.adapters import Kernels
+from tunecamp.bench import Bench
+from tunecamp.campaign.run import mismatch
+from tunecamp.devices import backend_of, interpreter
 from tunecamp.errors import InputError
+from tunecamp.jobs import Case, Job
 from tunecamp.judge.noise import Noise
 from tunecamp.judge.stats import row_gain
 from tunecamp.progress import Progress
+from tunecamp.runners.local import LocalRunner, NoDeviceError, RunnerSettings
+from tunecamp.runners.machine import LocalMachine
+from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Timing
-from tunecamp.store.state import TUNING_STACK, Case
+from tunecamp.store.state import TUNING_STACK
 
 PROBE = Kernels(
     "probe", "tunecamp_probe", str(Path(tunecamp.worker.__file__).with_name("probe.py"))
@@ -31,6 +30,8 @@ _PATIENCE_S = 5.0
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the diagnosis."""
+
     name: str
     level: Literal["ok", "warning", "failed"]
     message: str
@@ -38,6 +39,8 @@ class Check:
 
 @dataclass
 class Diagnosis:
+    """All the checks that were made, and the facts that were found about each stack."""
+
     checks: list[Check] = field(default_factory=list)
     stacks: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -46,6 +49,7 @@ class Diagnosis:
         return all(check.level != "failed" for check in self.checks)
 
     def add(self, name: str, fine: bool, message: str, advice: str = "") -> None:
+        """Adds a check. If it is not `fine`, it becomes a warning and includes the advice."""
         text = message if fine else f"{message} {advice}".strip()
         self.checks.append(Check(name, "ok" if fine else "warning", text))
 
@@ -53,7 +57,7 @@ class Diagnosis:
 def diagnose(
     stacks: Mapping[str, Stack], device: str | None, timing: Timing, rule: Rule, progress: Progress
 ) -> Diagnosis:
-    """With no `device` named, a machine without a GPU is checked for the interpreter instead."""
+    """Checks every stack. If no `device` is named and there is no GPU, it uses the interpreter."""
     diagnosis = Diagnosis()
     try:
         _examine(diagnosis, stacks, device or "0", timing, rule, progress)
@@ -61,7 +65,7 @@ def diagnose(
         if device is not None:
             raise
         diagnosis.add("device", False, error.cause, "Only the demo and --device cpu will run.")
-        _examine(diagnosis, stacks, "cpu", timing, rule, progress)
+        _examine(diagnosis, stacks, interpreter.BACKEND.name, timing, rule, progress)
     return diagnosis
 
 
@@ -73,29 +77,30 @@ def _examine(
     rule: Rule,
     progress: Progress,
 ) -> None:
-    with LocalMachine(Assignment(PROBE, device, timing, ["fp16"]), progress) as machine:
+    with LocalMachine(RunnerSettings(PROBE, device, timing, ["fp16"]), progress) as machine:
         machine.start(stacks)
-        rigs: dict[str, LocalRig] = {}
+        runners: dict[str, LocalRunner] = {}
         for name, stack in stacks.items():
             try:
-                rig = machine.open({name: stack})[name]
-                for other, known in rigs.items():
-                    if clash := mismatch(known, rig):
+                runner = machine.open({name: stack})[name]
+                for other, known in runners.items():
+                    if clash := mismatch(known, runner):
                         raise InputError(f"Stacks '{other}' and '{name}' {clash[0]}", clash[1])
             except (InputError, NoDeviceError) as error:
                 if isinstance(error, NoDeviceError) and name == TUNING_STACK:
                     raise
                 diagnosis.checks.append(Check(f"stack {name}", "failed", " ".join(error.args)))
                 continue
-            if not rigs and device != "cpu":
-                _check_device(diagnosis, rig)
-            rigs[name] = rig
-            _check_stack(diagnosis, name, rig)
-            _check_noise(diagnosis, name, rig, timing, rule, progress)
+            if not runners and runner.identity.traits.real_times:
+                _check_device(diagnosis, runner)
+            runners[name] = runner
+            _check_stack(diagnosis, name, runner)
+            bench = Bench({name: runner}, _PATIENCE_S, progress)
+            _check_noise(diagnosis, name, bench, timing.rounds, rule)
 
 
-def _check_device(diagnosis: Diagnosis, rig: LocalRig) -> None:
-    identity, instrument = rig.identity, rig.instrument
+def _check_device(diagnosis: Diagnosis, runner: LocalRunner) -> None:
+    identity, instrument = runner.identity, runner.instrument
     diagnosis.add(
         "device",
         True,
@@ -103,40 +108,39 @@ def _check_device(diagnosis: Diagnosis, rig: LocalRig) -> None:
         f"{instrument.peak_flops.get('fp16', 0) / 1e12:.0f} TFLOP/s in fp16 and "
         f"{(instrument.peak_bytes_per_s or 0) / 1e9:.0f} GB/s.",
     )
-    sensed = rig.sense()
+    sensed = runner.sense()
+    package = backend_of(identity.backend).sensor_library
     if sensed.other_processes is None:
-        package = "amdsmi" if identity.backend == "hip" else "nvidia-ml-py"
         advice = f"With {package}, a card that slows by itself can be told from a busy one."
         diagnosis.add("sensors", False, "Other processes on the card cannot be seen.", advice)
     else:
-        message = f"{rig.sensors.library} sees {sensed.other_processes} other process(es)."
+        message = f"{package} sees {sensed.other_processes} other process(es)."
         diagnosis.add("sensors", not sensed.other_processes, message, "Stop them if you can.")
 
 
-def _check_stack(diagnosis: Diagnosis, name: str, rig: LocalRig) -> None:
-    instrument = rig.instrument
-    diagnosis.stacks[name] = {**asdict(rig.identity), **asdict(instrument)}
-    diagnosis.add(f"stack {name}", True, f"{rig.identity}.")
+def _check_stack(diagnosis: Diagnosis, name: str, runner: LocalRunner) -> None:
+    instrument = runner.instrument
+    diagnosis.stacks[name] = {**asdict(runner.identity), **asdict(instrument)}
+    diagnosis.add(f"stack {name}", True, f"{runner.identity}.")
     refusals = " ".join(f"{mode} failed: {why}." for mode, why in instrument.refused_modes.items())
     diagnosis.add(
         f"timer {name}",
-        instrument.mode != "eager" or rig.identity.backend == "cpu",
+        instrument.mode != "eager" or not runner.identity.traits.real_times,
         f"{instrument.mode} mode, resolution {instrument.resolution_us:.2f} µs. {refusals}".strip(),
         "Kernels shorter than their launch cannot be ranked.",
     )
 
 
-def _check_noise(
-    diagnosis: Diagnosis, name: str, rig: LocalRig, timing: Timing, rule: Rule, progress: Progress
-) -> None:
-    on_gpu = rig.identity.backend != "cpu"
+def _check_noise(diagnosis: Diagnosis, name: str, bench: Bench, rounds: int, rule: Rule) -> None:
+    """Times a config against itself, to see how large a gain the noise alone can produce."""
+    on_gpu = bench.runners[name].identity.traits.real_times
     sizes, controls = ((2**18, 2**26), 20) if on_gpu else ((2**10,), 6)
     jobs = [
-        Job("control", "probe", probe_case(size), _CONFIG, _CONFIG, timing.rounds, serial=serial)
+        Job("control", "probe", probe_case(size), _CONFIG, _CONFIG, rounds, serial=serial)
         for size in sizes
         for serial in range(controls)
     ]
-    rows = OneOff(name, rig, _PATIENCE_S, progress).measure(jobs, f"Controls on '{name}'").values()
+    rows = bench.measure(name, jobs, f"Controls on '{name}'").values()
     if bad := next((row for row in rows if row.status != "ok"), None):
         message = f"A trivial kernel gave {bad.status}: {bad.reason}."
         diagnosis.checks.append(Check(f"noise {name}", "failed", message))

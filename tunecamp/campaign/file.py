@@ -1,4 +1,4 @@
-"""The campaign file."""
+"""Reads a campaign file, and finds the kernels, tables, shapes and stacks that it names."""
 
 from __future__ import annotations
 
@@ -14,22 +14,24 @@ from typing import Any
 
 import tunecamp
 from tunecamp import codec
-from tunecamp.bench.kernels import Kernels
-from tunecamp.bench.stacks import Stack
+from tunecamp.adapters import Kernels
 from tunecamp.codec import require
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Value
-from tunecamp.files import decode, read_bytes, user_path
+from tunecamp.files import user_path
+from tunecamp.readers.text import read_text
+from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Search, Timing
 from tunecamp.shapes import Shape
 from tunecamp.shapes.lists import ShapeList, read_shapes
 from tunecamp.store.state import TUNING_STACK
+from tunecamp.system import SYSTEM
 from tunecamp.tables import TableSet, read_tables
 from tunecamp.values import stored
 
 _MAX_BYTES = 2**20
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
-_NAME_DEMAND = "must be letters, digits and . _ + -, and start with a letter or digit"
+_NAME_RULE = "must be letters, digits and . _ + -, and start with a letter or digit"
 
 STARTER_DONOR = "bundled:portable"
 NO_DONOR = "kernels:default"
@@ -39,6 +41,8 @@ GridOverride = dict[str, list[Value | list[Any] | dict[str, Any]] | Value]
 
 @dataclass(frozen=True)
 class GitTables:
+    """The tables of one architecture at one revision of a Git repository."""
+
     repository: str
     revision: str
     arch: str
@@ -46,7 +50,7 @@ class GitTables:
 
 @dataclass(frozen=True)
 class Contents:
-    """The keys of a campaign file, described in docs/campaign-file.md."""
+    """The keys of a campaign file, which docs/campaign-file.md describes."""
 
     kernels: str
     donor: str | GitTables
@@ -67,14 +71,14 @@ class Contents:
     def __post_init__(self) -> None:
         for key in ("name", "arch"):
             value = getattr(self, key)
-            require(value is None or bool(NAME.fullmatch(value)), key, _NAME_DEMAND)
+            require(value is None or bool(NAME.fullmatch(value)), key, _NAME_RULE)
         for key in ("families", "dtypes", "layouts"):
             require(getattr(self, key) != [], key, "must not be empty; leave it out to get all")
         for family, override in self.space.items():
             require(bool(override), f"space.{family}", "must not be empty")
             require(stored(override) == override, f"space.{family}", "must hold only JSON values")
         for name, stack in self.stacks.items():
-            require(bool(NAME.fullmatch(name)), f"stacks.{name}", _NAME_DEMAND)
+            require(bool(NAME.fullmatch(name)), f"stacks.{name}", _NAME_RULE)
             for variable in stack.env:
                 usable = bool(variable) and "=" not in variable and "\0" not in variable
                 require(usable, f"stacks.{name}.env.{variable}", "is not a variable's name")
@@ -82,16 +86,16 @@ class Contents:
 
 @dataclass(frozen=True)
 class Campaign:
-    """A campaign file. Paths in it are relative to its folder."""
+    """A campaign file that has been read. Paths in it are relative to its folder."""
 
     path: Path
     contents: Contents
 
     @classmethod
     def read(cls, path: Path) -> Campaign:
-        text = decode(read_bytes(path, "campaign file", _MAX_BYTES), str(path))
+        text = read_text(path, "campaign file", _MAX_BYTES)
         try:
-            data = tomllib.loads(re.sub(r"\r\n?", "\n", text))
+            data = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise InputError(
@@ -112,19 +116,20 @@ class Campaign:
         return list(self.calls())
 
     def calls(self) -> Counter[Shape]:
-        """How often the shape lists name each shape, in any dtype and layout."""
-        return _calls(self._lists.values())
+        """Counts how often the shape lists name each shape, in any dtype and layout."""
+        return _count_calls(self._shape_lists.values())
 
     def shape_notes(self) -> list[str]:
-        """What was skipped, assumed or left out in reading the shape lists."""
-        return [note for name, found in self._lists.items() for note in _notes(Path(name), found)]
+        """Describes what was skipped, assumed or left out in reading the shape lists."""
+        lists = self._shape_lists.items()
+        return [note for name, found in lists for note in _shape_notes(Path(name), found)]
 
     @cached_property
-    def _lists(self) -> dict[str, ShapeList]:
-        """Read once, since a long log takes seconds."""
+    def _shape_lists(self) -> dict[str, ShapeList]:
+        """The shape lists by name. They are read only once, since a long log takes seconds."""
         given = self.contents.shapes
         names = [given] if isinstance(given, str) else given
-        return {name: read_shapes(self._beside(name)) for name in names}
+        return {name: read_shapes(self._absolute(name)) for name in names}
 
     def kernels(self) -> Kernels:
         try:
@@ -132,21 +137,28 @@ class Campaign:
         except InputError as error:
             raise self.fault(f"'kernels': {error.cause}", error.next_step) from error
 
+    def laid_out(self, tables: TableSet) -> TableSet:
+        """Returns the tables under the paths from which the kernels' library reads them."""
+        kernels = self.kernels()
+        return kernels.adapter.lay_out(kernels, tables)
+
     def donor(self) -> TableSet | None:
-        """None if the campaign starts from the families' default configs."""
+        """Reads the donor. Returns None if the campaign starts from the default configs."""
         given = self.contents.donor
-        return None if given == NO_DONOR else self._tables("donor", given)
+        return None if given == NO_DONOR else self._read_tables("donor", given)
 
     def base(self) -> TableSet | None:
-        return None if self.contents.base is None else self._tables("base", self.contents.base)
+        """Reads the tables that ship for this card today, if this is a follow-up campaign."""
+        return None if self.contents.base is None else self._read_tables("base", self.contents.base)
 
     def stacks(self, chosen: list[str] | None) -> dict[str, Stack]:
-        """The tuning stack, then the chosen ones, or else all that the file has.
+        """Returns the tuning stack and the chosen ones, or all of the file's if `chosen` is None.
 
-        A choice is a name from the file or an interpreter's path, which is then also its key.
+        A choice is either a name from the file or the path of an interpreter. Such a path is also
+        the stack's key in the result.
         """
         declared = {TUNING_STACK: Stack(), **self.contents.stacks}
-        declared = {name: self._located(stack) for name, stack in declared.items()}
+        declared = {name: self._with_absolute_paths(stack) for name, stack in declared.items()}
         if chosen is None:
             return declared
         stacks = {TUNING_STACK: declared[TUNING_STACK]}
@@ -160,23 +172,25 @@ class Campaign:
         return stacks
 
     def fault(self, cause: str, next_step: str) -> InputError:
+        """Makes an error that names the campaign file."""
         return InputError(f"{self.path}: {cause}", next_step)
 
-    def _beside(self, name: str) -> Path:
-        # Not resolved: a virtual environment's python is a link, and stops being one if followed.
+    def _absolute(self, name: str) -> Path:
+        # Links are not resolved: a virtual environment's python is a link, and following it would
+        # leave the environment.
         return (self.path.parent / user_path(name)).absolute()
 
-    def _located(self, stack: Stack) -> Stack:
+    def _with_absolute_paths(self, stack: Stack) -> Stack:
         python = stack.python
-        if python and (not NAME.fullmatch(python) or self._beside(python).exists()):
-            python = _interpreter(self._beside(python))
+        if python and (not NAME.fullmatch(python) or self._absolute(python).exists()):
+            python = _interpreter(self._absolute(python))
         env = dict(stack.env)
         if env.get("PYTHONPATH"):
             folders = env["PYTHONPATH"].split(os.pathsep)
-            env["PYTHONPATH"] = os.pathsep.join(str(self._beside(folder)) for folder in folders)
+            env["PYTHONPATH"] = os.pathsep.join(str(self._absolute(folder)) for folder in folders)
         return replace(stack, python=python, env=env)
 
-    def _tables(self, role: str, given: str | GitTables) -> TableSet:
+    def _read_tables(self, role: str, given: str | GitTables) -> TableSet:
         if isinstance(given, GitTables):
             given = f"{given.repository}@{given.revision}:{given.arch}"
         try:
@@ -189,30 +203,31 @@ class Campaign:
                     f"the {role}'s {table.path} has a key twice, so it is unclear which applies.",
                     f"Remove one; `tunecamp audit-donor {given} --donor {given}` names them.",
                 )
-        return self.kernels().laid_out(tables)
+        return self.laid_out(tables)
 
 
 def as_name(text: str) -> str:
+    """Turns any text into a valid name for a campaign or a stack."""
     return re.sub(r"[^A-Za-z0-9._+-]+", "-", text).lstrip("._+-")[:80] or "campaign"
 
 
 def bundled(name: str) -> Path:
-    """A file of campaigns/, which a wheel carries inside the package."""
+    """Returns the path of a file in campaigns/. A wheel carries that folder inside the package."""
     package = Path(tunecamp.__file__).parent
     installed = package / "bundled"
     return (installed if installed.is_dir() else package.parent / "campaigns") / name
 
 
-def listed_shapes(paths: Iterable[Path], tell: Callable[[str], None]) -> list[Shape]:
-    """The shapes of lists that a command names. `tell` is given the notes on them."""
+def listed_shapes(paths: Iterable[Path], notify: Callable[[str], None]) -> list[Shape]:
+    """Reads the shape lists that a command names, and passes any notes on them to `notify`."""
     lists = {path: read_shapes(path) for path in paths}
     for path, found in lists.items():
-        for note in _notes(path, found):
-            tell(note)
-    return list(_calls(lists.values()))
+        for note in _shape_notes(path, found):
+            notify(note)
+    return list(_count_calls(lists.values()))
 
 
-def _notes(path: Path, found: ShapeList) -> list[str]:
+def _shape_notes(path: Path, found: ShapeList) -> list[str]:
     notes = list(found.notes)
     if found.skipped:
         notes.append(
@@ -224,7 +239,8 @@ def _notes(path: Path, found: ShapeList) -> list[str]:
     return [f"{path.name}: {note}" for note in notes]
 
 
-def _calls(lists: Iterable[ShapeList]) -> Counter[Shape]:
+def _count_calls(lists: Iterable[ShapeList]) -> Counter[Shape]:
+    """Adds up the calls of each shape. Backward passes count only in a list of nothing else."""
     calls: Counter[Shape] = Counter()
     for found in lists:
         for listed in found.split_passes()[0]:
@@ -233,11 +249,11 @@ def _calls(lists: Iterable[ShapeList]) -> Counter[Shape]:
 
 
 def named_tables(given: str, folder: Path) -> TableSet:
-    """Any form that `read_tables` takes, or the starter donor's name."""
+    """Reads the starter donor, or tables named in any way that `read_tables` accepts."""
     return read_tables(bundled("donors/portable") if given == STARTER_DONOR else given, folder)
 
 
 def _interpreter(path: Path) -> str:
-    """A virtual environment's folder stands for its interpreter."""
-    inside = (path / "bin" / "python", path / "Scripts" / "python.exe")
-    return str(next((python for python in inside if python.is_file()), path))
+    """Returns the interpreter inside a virtual environment's folder, or else the path as it is."""
+    inside = path / SYSTEM.venv_python
+    return str(inside if inside.is_file() else path)

@@ -1,32 +1,32 @@
-"""Runs a search against a stored exhaustive sweep, with no GPU, and says what it would miss."""
-
-from __future__ import annotations
+"""Runs a search against a stored exhaustive sweep, with no GPU, to see what it would miss."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from tunecamp.bench.interface import Job
-from tunecamp.campaign.board import Board, Target, quickest, score
-from tunecamp.campaign.space import Space
-from tunecamp.campaign.sweep import drive, search_family
 from tunecamp.errors import InputError
 from tunecamp.family import Config
+from tunecamp.jobs import Case, Job, Key, config_id
 from tunecamp.judge.stats import geomean
+from tunecamp.search.driver import search_all
+from tunecamp.search.space import Space
+from tunecamp.search.state import EntrySearch, SearchState, quickest, score
 from tunecamp.settings import Search
 from tunecamp.store.records import Records
-from tunecamp.store.row import Key, Row
-from tunecamp.store.state import Case, State, config_id
+from tunecamp.store.row import Row
+from tunecamp.store.state import State
 
 _Trials = Mapping[tuple[str, str], Mapping[str, Row]]
-"""By family and case, then by config."""
+"""Stored trials by family and case, and then by config."""
 
 
 @dataclass(frozen=True)
 class Replayed:
+    """How many of the stored trials a search used, and how near it came to the best configs."""
+
     trials: int
     stored_trials: int
     regrets: dict[str, float]
-    """For each entry, the time of what the search would ship over that of the best config."""
+    """For each entry, the time of the config that the search would ship over that of the best."""
 
     @property
     def geomean(self) -> float:
@@ -35,7 +35,7 @@ class Replayed:
 
 @dataclass(frozen=True)
 class _StoredFamily:
-    """A family that knows only what the records hold."""
+    """Stands in for a family in a search, and answers from the records alone."""
 
     name: str
     space: Space
@@ -43,7 +43,7 @@ class _StoredFamily:
     trials: _Trials
     confined: bool = False
 
-    def objections(self, case: Case, configs: Iterable[Config]) -> list[str | None]:
+    def skip_reasons(self, case: Case, configs: Iterable[Config]) -> list[str | None]:
         stored = self.trials.get((self.name, case.id), {})
         return [None if config_id(config) in stored else "not stored" for config in configs]
 
@@ -51,7 +51,8 @@ class _StoredFamily:
         return list(self.state.suggested[self.name].get(case.id, ()))
 
 
-def replay(records: Records, search: Search) -> Replayed:
+def replay(records: Records, settings: Search) -> Replayed:
+    """Runs the search with these settings, taking every measurement from the records."""
     state = records.state
     if state.picks is None or not state.suggested:
         raise InputError(
@@ -61,44 +62,51 @@ def replay(records: Records, search: Search) -> Replayed:
     rows = [r for r in records.rows(["donor", "coarse"]) if r.setup == state.tuning.setup]
     trials: dict[tuple[str, str], dict[str, Row]] = {}
     for row in rows:
-        if row.stage == "coarse":  # The spread of two rounds would make ties of clear wins.
+        if row.stage == "coarse":
+            # Only the quicker sample is kept: the spread of two would turn clear wins into ties.
             trials.setdefault((row.family, row.problem), {})[row.config] = quickest(row)
     donors, used = {row.key: row for row in rows if row.stage == "donor"}, set[Key]()
 
-    def answer(jobs: list[Job]) -> dict[Key, Row]:
-        """Finals get the stored trial again, since only the sweep's own finalists have more."""
+    def look_up(jobs: list[Job]) -> dict[Key, Row]:
+        """Returns the jobs' stored rows.
+
+        A job of the finals gets the trial's row again, since only the configs that the stored sweep
+        chose as its finalists were measured further.
+        """
         found = {j.key: trials.get((j.family, j.case.id), {}).get(j.key.config) for j in jobs}
         used.update(key for key, row in found.items() if row and key.stage == "coarse")
         return {key: row for key, row in found.items() if row} | donors
 
-    boards = [_board(name, state, trials, search.seed) for name in state.spaces]
-    picks = drive([search_family(board, replace(state, search=search)) for board in boards], answer)
+    families = [_search_state(name, state, trials, settings.seed) for name in state.spaces]
+    picks = search_all(families, settings, state.timing.rounds, look_up)
     regrets = {}
-    for target in (target for board in boards for target in board.open):
-        scores = _scores(target, trials)
-        shipped = [scores[config_id(config)] for config in picks[target.entry.id].candidates[:1]]
-        if not target.donor_failure:
-            regrets[target.entry.id] = max([1.0, *scores.values()]) / max([1.0, *shipped])
+    for search in (search for family in families for search in family.active):
+        scores = _scores(search, trials)
+        shipped = [scores[config_id(config)] for config in picks[search.entry.id].candidates[:1]]
+        if not search.donor_failure:
+            regrets[search.entry.id] = max([1.0, *scores.values()]) / max([1.0, *shipped])
         elif shipped:
-            regrets[target.entry.id] = max(scores.values()) / shipped[0]
+            regrets[search.entry.id] = max(scores.values()) / shipped[0]
     if not regrets:
         raise InputError(f"{records.folder}: no entry has a trial that worked.", "Widen [space].")
     return Replayed(len(used), sum(map(len, trials.values())), regrets)
 
 
-def _board(name: str, state: State, trials: _Trials, seed: int) -> Board:
+def _search_state(name: str, state: State, trials: _Trials, seed: int) -> SearchState:
+    """Starts a family's search, limited to the cases that have stored trials."""
     space = Space(state.spaces[name], state.tuning.identity.backend, seed)
     entries = [
         replace(e, limit=None, hold=[], choose=[c for c in e.choose if (name, c.id) in trials])
         for e in state.entries
         if e.family == name
     ]
-    return Board(_StoredFamily(name, space, state, trials), entries, state.rule)
+    return SearchState(_StoredFamily(name, space, state, trials), entries, state.rule)
 
 
-def _scores(target: Target, trials: _Trials) -> dict[str, float]:
-    stored = [trials[target.entry.family, case.id] for case in target.spots]
+def _scores(search: EntrySearch, trials: _Trials) -> dict[str, float]:
+    """Returns the score of each config that worked on all of the entry's trial cases."""
+    stored = [trials[search.entry.family, case.id] for case in search.trial_cases]
     everywhere = [config for config in stored[0] if all(config in each for each in stored)]
-    paired = not target.donor_failure
+    paired = not search.donor_failure
     scores = {c: score([each[c] for each in stored], paired=paired) for c in everywhere}
     return {config: value for config, value in scores.items() if value}

@@ -1,6 +1,4 @@
-"""A campaign's outcome under a rule, and the tables that follow from it. Needs only records."""
-
-from __future__ import annotations
+"""A campaign's verdicts under a rule, and the tables that they give, from the records alone."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,11 +9,12 @@ from typing import Any
 
 import tunecamp
 from tunecamp import codec
-from tunecamp.campaign.outset import incumbent
+from tunecamp.campaign.inputs import current_tables
 from tunecamp.errors import CheckError, InputError
 from tunecamp.family import Config
+from tunecamp.jobs import config_id
 from tunecamp.judge import evidence
-from tunecamp.judge.caveats import caveats, once_wrong
+from tunecamp.judge.caveats import caveats, past_wrong_results
 from tunecamp.judge.decide import decide
 from tunecamp.judge.routing import RoutedKey, decide_routes
 from tunecamp.judge.verdict import Verdict
@@ -23,11 +22,11 @@ from tunecamp.settings import Rule
 from tunecamp.store.digest import short_hash, spelled
 from tunecamp.store.integrity import Damage
 from tunecamp.store.records import Records
-from tunecamp.store.state import PlannedEntry, config_id
+from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, TableSet
 from tunecamp.tables.audit import read_manifest
 from tunecamp.tables.emit import emit
-from tunecamp.tables.formats import ROUTE_FLAG
+from tunecamp.tables.entry import ROUTE_FLAG
 from tunecamp.tables.manifest import Decision, status_of
 from tunecamp.tables.output import Emitted, write
 
@@ -36,12 +35,13 @@ MANIFEST = "manifest.json"
 
 
 class Results:
+    """Everything that follows from a campaign's records under one rule."""
+
     def __init__(self, records: Records, rule: Rule | None = None) -> None:
-        """Without a rule, the one that the tables in the records were emitted under, if they are
-        current, or else the one that `confirm` ran with."""
+        """If no rule is given, `folder_rule` is used."""
         self.records = records
         self.state = records.state
-        self.rows = list(filter(evidence.has_a_say, records.rows(evidence.STAGES)))
+        self.rows = list(filter(evidence.counts_as_evidence, records.rows(evidence.STAGES)))
         self._current_manifest = self._read_manifest()
         self.rule = rule or self.folder_rule
         self.evidence = evidence.Evidence(self.state, self.rows, self.rule.repeats)
@@ -56,18 +56,19 @@ class Results:
 
     @property
     def folder_rule(self) -> Rule:
-        """The rule of the tables in the record folder if they are current, or else `confirm`'s."""
+        """The rule of the record folder's tables if they are up to date, or else of `confirm`."""
         if self._current_manifest is None:
             return self.state.rule
         return codec.load(Rule, self._current_manifest.get("rule"), str(self.manifest_path))
 
     @property
     def stamp(self) -> str:
-        """What a report in the record folder carries if it describes that folder's tables."""
+        """The hash that a report carries if it describes the tables in the record folder."""
         return short_hash(self._digest, spelled("Rule", self.folder_rule))
 
     @cached_property
     def damage(self) -> list[Damage]:
+        """The signs that rows were lost, doubled or taken from other records."""
         return self.records.damage()
 
     @cached_property
@@ -75,22 +76,22 @@ class Results:
         return decide(self.evidence, self.rule)
 
     def verdicts_on(self, stacks: Iterable[str]) -> list[Verdict]:
-        """As they would be if these stacks, and no others, had a say."""
+        """Returns the verdicts as they would be if only these stacks counted."""
         chosen = {name: self.state.stacks[name] for name in stacks}
         state = replace(self.state, stacks=chosen, withdrawn_stacks=[])
         return decide(evidence.Evidence(state, self.rows, self.rule.repeats), self.rule)
 
     @cached_property
     def let_through(self) -> list[Verdict]:
-        """For each tuned entry that a withdrawn stack had rejected, that rejection."""
+        """The verdicts with which a withdrawn stack had rejected entries that are now tuned."""
         if len(self.state.confirming) == len(self.state.stacks):
             return []
         both = zip(self.verdicts, self.verdicts_on(self.state.stacks), strict=True)
-        return [then for now, then in both if (now.status, then.status) == ("tuned", "inherited")]
+        return [old for new, old in both if (new.status, old.status) == ("tuned", "inherited")]
 
     @cached_property
     def shipping(self) -> list[Verdict]:
-        """Without those of a routing table that is left out."""
+        """The verdicts, except those on entries of a routing table that will not be emitted."""
         return [v for v in self.verdicts if v.status == "pending" or not self.left_out(v.entry)]
 
     @cached_property
@@ -103,7 +104,8 @@ class Results:
 
     @cached_property
     def before(self) -> TableSet:
-        before = incumbent(self.donor, self.base)
+        """The tables before tuning: the base's where it has one, and otherwise the donor's."""
+        before = current_tables(self.donor, self.base)
         if unknown := {entry.table for entry in self.state.entries} - before.tables.keys():
             raise InputError(
                 f"{self.records.folder}: campaign.json names {min(unknown)}, which is not frozen.",
@@ -115,8 +117,8 @@ class Results:
     def changes(self) -> dict[tuple[str, EntryId], Config]:
         """Every config that the donor or base does not already hold, by table and entry.
 
-        A new pin that gained nothing keeps today's config if its table changes at all, or its shape
-        would fall through to an entry that was retuned without it.
+        A new pin that gained nothing is still added, with today's config, if its table changes at
+        all. Otherwise its shape would fall through to an entry that was retuned without it.
         """
         retuned = {v.entry.table for v in self.verdicts if v.status == "tuned"}
         return {
@@ -127,28 +129,29 @@ class Results:
 
     @property
     def configs_digest(self) -> str:
-        return short_hash(
-            [
-                ((table, spelled("EntryId", entry)), config_id(config))
-                for (table, entry), config in self.changes.items()
-            ]
-        )
+        """A hash of `changes`, which shows whether the routes were timed with these configs."""
+        changes = [
+            ((table, spelled("EntryId", entry)), config_id(config))
+            for (table, entry), config in self.changes.items()
+        ]
+        return short_hash(changes)
 
     def left_out(self, entry: PlannedEntry) -> bool:
-        """Whether it belongs to a routing table, and will not be emitted."""
+        """Whether the entry belongs to a routing table and will not be emitted."""
         if not self.before.tables[entry.table].routes:
             return False
         if keys := [key for key in self.routed_keys if key.planned.table == entry.table]:
-            return entry.pinned and not any(
-                k.pinned and k.planned.entry == entry.entry for k in keys
-            )
+            stays_pinned = any(key.pinned and key.planned.entry == entry.entry for key in keys)
+            return entry.pinned and not stays_pinned
         return entry.new or not (self.base and entry.table in self.base.tables)
 
     @cached_property
     def notes(self) -> list[str]:
+        """The caveats that the manifest and the report give."""
         notes = caveats(self.state, self.rows, self.verdicts, self.rule)
-        notes += self._set_aside()
-        notes += once_wrong(self.state, self.records.measurements.wrong_results(), self.shipping)
+        notes += self._unused_evidence_notes()
+        wrong_results = self.records.measurements.wrong_results()
+        notes += past_wrong_results(self.state, wrong_results, self.shipping)
         if self.state.routes and not self.routed_keys:
             notes.append(
                 "Routing was timed with other configs, and is not used. Run `route` again."
@@ -167,8 +170,8 @@ class Results:
         ]
         return notes
 
-    def _set_aside(self) -> Iterator[str]:
-        """Evidence may be superseded, but never silently."""
+    def _unused_evidence_notes(self) -> Iterator[str]:
+        """Describes the confirming measurements that no longer count, so that none is hidden."""
         frame = self.records.measurements.frame(["number", "status", "triton"], ["confirm"])
         made = frame[frame.status != "disturbed"]
         setups = {stack.setup for stack in self.state.confirming.values()}
@@ -194,12 +197,13 @@ class Results:
 
     @cached_property
     def routed_keys(self) -> list[RoutedKey]:
-        """Empty if the routes were timed with other configs than these verdicts give."""
+        """The decision on each routing key, or none if the routes were timed with other configs."""
         current = self.state.routed_configs == self.configs_digest
         return decide_routes(self.evidence, self.rule) if current else []
 
     @property
     def next_stage(self) -> str:
+        """The name of the command that the user should run next."""
         state = self.state
         if state.picks is None or "sweep" in state.unfinished:
             return "sweep"
@@ -211,12 +215,13 @@ class Results:
         return "audit-donor" if self._current_manifest else "emit-tables"
 
     def require_confirmed(self, *, routes: bool = True) -> None:
+        """Raises InputError unless the records are whole and the measuring stages have finished."""
         if self.damage:
             self.records.require_whole()
         if (stage := self.next_stage) not in ("sweep", "confirm", "route" if routes else None):
             return
-        contests = (c.verdict for key in self.routed_keys for c in key.contests)
-        verdicts = self.verdicts if stage == "confirm" else contests if stage == "route" else ()
+        comparisons = (c.verdict for key in self.routed_keys for c in key.comparisons)
+        verdicts = self.verdicts if stage == "confirm" else comparisons if stage == "route" else ()
         waiting = next((f" ({v.detail})" for v in verdicts if v.status == "pending"), "")
         stacks = " Name its stacks with --stacks, or withdraw one with `confirm --without`."
         raise InputError(
@@ -226,11 +231,12 @@ class Results:
         )
 
     def emitted(self) -> Emitted:
+        """Returns the final tables and manifest, or raises an error if they cannot be shipped."""
         self.require_confirmed()
-        if lost := [verdict for verdict in self.verdicts if verdict.status == "unresolved"]:
+        if broken := [verdict for verdict in self.verdicts if verdict.status == "unresolved"]:
             raise CheckError(
-                f"No config works for {len(lost)} of the entries, so no table can be shipped. "
-                f"For {lost[0].entry.id}, {lost[0].detail}.",
+                f"No config works for {len(broken)} of the entries, so no table can be shipped. "
+                f"For {broken[0].entry.id}, {broken[0].detail}.",
                 "Correct the kernel or widen [space]. If the machine was at fault, run the "
                 "campaign again with --retry-failed.",
             )
@@ -238,21 +244,21 @@ class Results:
 
     @cached_property
     def so_far(self) -> Emitted:
-        """The tables as they stand, with whatever is undecided inherited."""
+        """The tables and manifest as they stand, in which undecided entries are inherited."""
         identity = self.state.tuning.identity
         return emit(
             self.donor,
             self._decisions(),
             arch=self.state.arch,
             device=identity.device,
-            about=self._about(),
+            about=self._manifest_header(),
             base=self.base,
             routed={key.planned.table for key in self.routed_keys},
             triton_version=identity.triton,
         )
 
     def write_tables(self, out: Path | None = None, *, force: bool = False) -> Path:
-        """Returns the manifest's path."""
+        """Writes the tables to `out` or else the record folder, and returns the manifest's path."""
         frozen = [(self.records.folder / role).resolve() for role in ("donor", "base")]
         if out and any(out.resolve().is_relative_to(folder) for folder in frozen):
             raise InputError(f"{out} holds the records' frozen tables.", "Choose another folder.")
@@ -261,7 +267,10 @@ class Results:
         return manifest
 
     def _decisions(self) -> Iterator[Decision]:
-        """A routing table's keys are for `route` to decide. The sweep gives only their values."""
+        """Yields what to emit for each entry.
+
+        `route` decides which keys a routing table has. The sweep gives only their values.
+        """
         tables = self.before.tables
         routed = {(key.planned.table, key.planned.entry): key for key in self.routed_keys}
         routed_tables = {table for table, _ in routed}
@@ -282,7 +291,8 @@ class Results:
             status = status_of(value, before) if key.pinned else "dropped"
             yield Decision(table, entry_id, status, key.reason, value, key.evidence())
 
-    def _about(self) -> dict[str, Any]:
+    def _manifest_header(self) -> dict[str, Any]:
+        """Returns the manifest's fields that describe the campaign as a whole."""
         state = self.state
         return {
             "kernels": asdict(state.kernels),
@@ -309,7 +319,7 @@ class Results:
 
     @cached_property
     def _digest(self) -> str:
-        """Changes whenever the records could give other verdicts."""
+        """A hash that changes whenever the records could give other verdicts."""
         state = self.state
         setups = [stack.setup for stack in state.confirming.values()]
         return short_hash(
@@ -323,7 +333,7 @@ class Results:
         )
 
     def _read_manifest(self) -> dict[str, Any] | None:
-        """That of the tables in the record folder, if they were emitted from these rows."""
+        """Reads the manifest in the record folder, if it was emitted from these rows."""
         with suppress(InputError):
             manifest = read_manifest(self.manifest_path)
             if manifest.get("records") == self._digest:

@@ -1,6 +1,4 @@
-"""The line in a report that says which verdicts it describes, so that an outdated one shows."""
-
-from __future__ import annotations
+"""Stamps a report with a hash of its verdicts, so that an outdated report can be recognised."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ def stamp_line(stamp: str) -> str:
 
 
 def stamped_reports(folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """Each report in a record folder, with its stamp. Those of format 1 have none."""
+    """Yields each report in a record folder with its stamp. Reports of format 1 have none."""
     for path in sorted(folder.glob("report*")):
         if _REPORT.fullmatch(path.name):
             with suppress(OSError):

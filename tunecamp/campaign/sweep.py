@@ -1,21 +1,21 @@
-"""The sweep: searches each entry's configs, and picks what `confirm` will test."""
+"""The sweep stage, which searches each entry's configs and picks what `confirm` will test."""
 
-from __future__ import annotations
-
+import itertools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from tunecamp.bench.interface import Job
-from tunecamp.campaign.board import Board, Move
-from tunecamp.campaign.budget import Budget
-from tunecamp.campaign.finals import finals
-from tunecamp.campaign.outset import Outset
-from tunecamp.campaign.same_launches import ADVICE, SAME_AS_DONOR
-from tunecamp.campaign.strategies import STRATEGIES, anytime
-from tunecamp.campaign.workbench import Workbench
+from tunecamp.campaign.inputs import CampaignInputs
+from tunecamp.campaign.run import CampaignRun
 from tunecamp.errors import CheckError
-from tunecamp.store.row import SWEEP_STAGES, Key, Row
-from tunecamp.store.state import TUNING_STACK, Pick, State
+from tunecamp.jobs import SWEEP_STAGES, Job, Key
+from tunecamp.judge.evidence import unsafe_arms
+from tunecamp.search.budget import Budget
+from tunecamp.search.driver import search_all
+from tunecamp.search.same_launches import ADVICE, SAME_AS_DONOR
+from tunecamp.search.state import SearchState
+from tunecamp.search.strategies import STRATEGIES
+from tunecamp.store.row import Row
+from tunecamp.store.state import TUNING_STACK, State
 
 _TITLES = {
     "donor": "Check the donor",
@@ -25,120 +25,92 @@ _TITLES = {
 }
 
 
-def sweep(bench: Workbench, budget_s: float | None = None) -> None:
-    """Raises CheckError, with everything recorded, if the result cannot become a table."""
-    began = bench.clock.now()
-    if bench.records.start_over_if_emptied():
-        bench.progress.note("The folder's measurements are gone, so everything is measured again.")
-    outset = Outset.of(bench)
-    entries, notes = outset.plan()
-    outset.record(bench, outset.state(entries, notes))
-    state = bench.records.state
+def sweep(run: CampaignRun, budget_s: float | None = None) -> None:
+    """Plans the campaign and runs the search, or resumes it.
+
+    If the result cannot become a table, CheckError is raised after everything has been recorded.
+    """
+    began = run.clock.now()
+    if run.records.start_over_if_emptied():
+        run.progress.note("The folder's measurements are gone, so everything is measured again.")
+    inputs = CampaignInputs.of(run)
+    entries, notes = inputs.plan()
+    inputs.record(run, inputs.state(entries, notes))
+    state = run.records.state
     for note in notes:
-        bench.progress.note(note)
+        run.progress.note(note)
     # A budget that has been spent is not spent again when `run` resumes at a later stage.
     spent = budget_s is not None and state.budget_s == budget_s and "sweep" not in state.unfinished
     if not spent or state.picks is None:
         state.budget_s = budget_s
-        bench.run_stage("sweep", lambda: _search(bench, outset, began))
+        run.run_stage("sweep", lambda: _search(run, inputs, began))
     _refuse_unusable(state)
 
 
-def _search(bench: Workbench, outset: Outset, began: float) -> None:
-    state, step = bench.records.state, 0
-    setup = state.tuning.setup
-    known = {row.key: row for row in bench.records.rows(SWEEP_STAGES) if row.setup == setup}
+def _search(run: CampaignRun, inputs: CampaignInputs, began: float) -> None:
+    """Runs the search on the bench, and puts its picks and notes in the state."""
+    state, steps = run.records.state, itertools.count(1)
+    known = run.bench.known(state.tuning.setup, SWEEP_STAGES)
     wrong = {
         k._replace(donor_config=None): r for k, r in known.items() if r.status == "wrong_result"
     }
-    boards = [
-        Board(family, [entry for entry in state.entries if entry.family == name], state.rule)
-        for name, family in outset.families.items()
+    families = [
+        SearchState(view, [entry for entry in state.entries if entry.family == name], state.rule)
+        for name, view in inputs.families.items()
     ]
+    unsafe = [row for row in known.values() if any(unsafe_arms(row))]
+    for each in families:
+        each.remember(unsafe)
     budget = None
     if state.budget_s is not None:
-        budget = Budget(state.budget_s, began, bench.clock, boards, known, state.search.finalists)
+        budget = Budget(state.budget_s, began, run.clock, families, known, state.search.finalists)
 
-    def measure(jobs: list[Job]) -> None:
-        nonlocal step
-        if jobs:
-            step += 1
-            title = f"Sweep {step}: {_TITLES[statistics.mode(job.stage for job in jobs)]}"
-            bench.measure(TUNING_STACK, outset.rig, jobs, title, known)
-
-    def answer(jobs: list[Job]) -> Mapping[Key, Row]:
-        for job in jobs:  # A wrong result stands, whatever it was paired with.
+    def measure(jobs: list[Job]) -> Mapping[Key, Row]:
+        # A config that gave a wrong result is not tried again beside another donor config.
+        for job in jobs:
             if row := wrong.get(job.key._replace(donor_config=None)):
-                known[job.key] = row
+                run.bench.known(state.tuning.setup, [job.stage])[job.key] = row
         if not known and budget is None and state.tuning.instrument.mode != "eager":
-            # The donor's few binaries would leave most cores idle while it is checked.
-            outset.rig.compiled(jobs)
-            outset.rig.compiled(_opening_trials(boards, state))
-        for batch in budget.ration(jobs) if budget else [jobs]:
-            measure(batch)
+            # Checking the donor needs few compiles and would leave most cores idle, so the
+            # search's first trials are queued for compiling too.
+            inputs.runner.compiled(jobs)
+            inputs.runner.compiled(_first_trials(families, state))
+        for batch in filter(None, budget.batches(jobs) if budget else [jobs]):
+            title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
+            run.bench.measure(TUNING_STACK, batch, title)
         return known
 
-    state.picks = drive([search_family(board, state, budget) for board in boards], answer)
-    state.skipped = {b.family.name: dict(b.skipped) for b in boards if b.skipped}
-    state.sweep_notes = [note for board in boards for note in board.same_launches.notes()]
+    state.picks = search_all(families, state.search, state.timing.rounds, measure, budget)
+    state.skipped = {s.family.name: dict(s.skipped) for s in families if s.skipped}
+    state.sweep_notes = [note for each in families for note in each.same_launches.notes()]
     for note in state.sweep_notes:
-        bench.progress.note(note)
+        run.progress.note(note)
     complete = state.search.strategy == "exhaustive" and budget is None
-    state.suggested = {b.family.name: b.suggestions for b in boards} if complete else {}
+    state.suggested = {s.family.name: s.suggestions for s in families} if complete else {}
     if budget and (over_s := budget.overrun_s):
-        bench.progress.note(f"A result that can be confirmed took {over_s:.0f} s over the budget.")
+        run.progress.note(f"A result that can be confirmed took {over_s:.0f} s over the budget.")
 
 
-def _opening_trials(boards: Sequence[Board], state: State) -> list[Job]:
-    """What the search will ask for first, if every donor works."""
+def _first_trials(families: Sequence[SearchState], state: State) -> list[Job]:
+    """Returns the jobs that the search will ask for first if every donor config works."""
     strategy = STRATEGIES[state.search.strategy]
     trials = []
-    for board in boards:
-        spare = Board(board.family, board.entries, state.rule)
-        spare.targets = [t for t in spare.targets if t.entry.pinned or spare.measures_buckets]
-        trials += next(strategy(spare, state.search))
+    for each in families:
+        copy = SearchState(each.family, each.entries, state.rule)
+        copy.searches = [s for s in copy.searches if s.entry.pinned or copy.measures_buckets]
+        trials += next(strategy(copy, state.search))
     return trials
 
 
-def search_family(
-    board: Board, state: State, budget: Budget | None = None
-) -> Move[dict[str, Pick]]:
-    search, finalists = state.search, state.search.finalists
-    yield from board.check_donors()
-    if budget is None:
-        contestants = yield from STRATEGIES[search.strategy](board, search)
-    else:
-        contestants = yield from anytime(board, search, budget)
-        finalists = budget.finalists
-    rounds, racing = state.timing.rounds, budget is not None or search.strategy == "race"
-    return (yield from finals(board, contestants, finalists, rounds, state.rule, racing))
-
-
-def drive(
-    moves: list[Move[dict[str, Pick]]], answer: Callable[[list[Job]], Mapping[Key, Row]]
-) -> dict[str, Pick]:
-    """Runs the families' searches in step, so that the compile queue is always long."""
-    asked = {move: next(move) for move in moves}
-    picks: dict[str, Pick] = {}
-    while asked:
-        rows = answer([job for batch in asked.values() for job in batch])
-        for move in list(asked):
-            try:
-                asked[move] = move.send(rows)
-            except StopIteration as end:
-                picks |= end.value
-                del asked[move]
-    return picks
-
-
 def _refuse_unusable(state: State) -> None:
+    """Raises CheckError if an entry has no working config, or if nothing could be tuned at all."""
     picks = [(entry, state.pick(entry)) for entry in state.entries if entry.choose]
-    if lost := [(e, pick) for e, pick in picks if pick.donor_failure and not pick.candidates]:
-        entry, pick = lost[0]
+    if broken := [(e, pick) for e, pick in picks if pick.donor_failure and not pick.candidates]:
+        entry, pick = broken[0]
         inexact = "wrong_result" in pick.donor_failure and "only some" not in pick.donor_failure
         loosen = " If so large an error is expected, set the family's `tolerance`." * inexact
         raise CheckError(
-            f"No config works for {len(lost)} of the entries. For {entry.id}, "
+            f"No config works for {len(broken)} of the entries. For {entry.id}, "
             f"{pick.donor_failure}, and {pick.remark}.",
             f"Correct the kernel or widen [space].{loosen} If the machine was at fault, add "
             "--retry-failed.",

@@ -1,6 +1,4 @@
-"""The files that `init` writes: a campaign file and, on request, a kernel to go with it."""
-
-from __future__ import annotations
+"""Writes the files of `init`: a campaign file and, on request, a kernel to go with it."""
 
 import json
 import os
@@ -8,14 +6,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tunecamp.bench import aiter
-from tunecamp.bench.kernels import Kernels
+from tunecamp.adapters import PLAIN, Kernels, adapters, split_prefix
 from tunecamp.campaign.file import NAME, NO_DONOR, STARTER_DONOR, as_name, bundled, named_tables
 from tunecamp.errors import InputError, suggestion
 from tunecamp.files import user_path, write_atomically
 
 _BUNDLED_KERNELS = "tunecamp_kernels"
-_IN_USE = {*sys.stdlib_module_names, "numpy", "torch", "triton", "tunecamp"}
+_RESERVED_MODULES = {*sys.stdlib_module_names, "numpy", "torch", "triton", "tunecamp"}
 
 _TEMPLATE = """\
 name = {name}
@@ -56,27 +53,28 @@ def write_template(
     *,
     new_kernel: bool = False,
 ) -> None:
-    """`kernels` and `donor` are relative to the working folder. Nothing is written until all is
-    checked. With `new_kernel`, `kernels` is a file to create."""
+    """Checks all the arguments, and only then writes a campaign file.
+
+    `kernels` and `donor` are relative to the working folder. With `new_kernel`, `kernels` names a
+    file to create, which gets an example kernel.
+    """
     _require_absent(path)
     if name is not None and not NAME.fullmatch(name):
         raise InputError(f"'{name}' cannot name a campaign.", f"Try --name {as_name(name)}.")
     if "" in (kernels, donor):
         raise InputError("--kernels or --donor is empty.", "Give it a value, or leave it out.")
-    kernels = kernels or _kernels_for(donor)
+    kernels = kernels or _default_kernels(donor)
     if new_kernel:
         _check_new_kernel(Path(kernels))
     else:
         Kernels.locate(kernels, Path())
     donor = donor or (STARTER_DONOR if kernels == _BUNDLED_KERNELS else NO_DONOR)
-    tabled = _tabled_families(donor, families)
-    if kernels.startswith(aiter.PREFIX):
-        tabled = [family for family in tabled if family.startswith("conv_")]
+    available = list(filter(split_prefix(kernels)[0].serves, _donor_families(donor, families)))
     text = _TEMPLATE.format(
         name=_toml(name or as_name(path.stem)),
-        kernels=_toml(_kernels_seen_from(path, kernels)),
-        donor=_toml(donor if donor in (STARTER_DONOR, NO_DONOR) else _seen_from(path, donor)),
-        families=f"{'' if families else '# '}families = {_toml(list(families or tabled))}",
+        kernels=_toml(_relative_kernels(path, kernels)),
+        donor=_toml(donor if donor in (STARTER_DONOR, NO_DONOR) else _relative_place(path, donor)),
+        families=f"{'' if families else '# '}families = {_toml(list(families or available))}",
         pin_shapes=_toml(donor == NO_DONOR),
     )
     write_atomically(path, text.encode())
@@ -84,7 +82,7 @@ def write_template(
         try:
             write_atomically(Path(kernels), bundled("examples/softmax.py").read_bytes())
         except BaseException:
-            path.unlink()  # Or the same command could not be run again.
+            path.unlink()  # Otherwise the same command could not be run again.
             raise
 
 
@@ -97,59 +95,66 @@ def _check_new_kernel(file: Path) -> None:
     if file.suffix != ".py":
         raise InputError(f"{file}: a new kernel needs a .py file.", "Name one, as in my_kernel.py.")
     _require_absent(file)
-    if file.stem in _IN_USE:
+    if file.stem in _RESERVED_MODULES:
         raise InputError(
             f"{file} would hide the module '{file.stem}'.", f"Try my_{file.name} instead."
         )
 
 
-def _kernels_for(donor: str | None) -> str:
-    """Tables inside an AITER checkout are for that checkout's kernels."""
+def _default_kernels(donor: str | None) -> str:
+    """Returns the kernels of the checkout that holds the donor, or else the bundled ones."""
     if donor in (None, STARTER_DONOR, NO_DONOR):
         return _BUNDLED_KERNELS
-    place = _split_revision(donor or "")[0]
-    checkout = aiter.checkout_around(user_path(place))
-    if checkout is None:
-        return _BUNDLED_KERNELS
-    return aiter.PREFIX + (str(checkout) if _is_rooted(place) else os.path.relpath(checkout))
+    location = _split_revision(donor or "")[0]
+    for name, adapter in adapters().items():
+        if checkout := adapter.detect(user_path(location)):
+            return f"{name}:{checkout if _is_rooted(location) else os.path.relpath(checkout)}"
+    return _BUNDLED_KERNELS
 
 
-def _tabled_families(donor: str, wanted: Sequence[str]) -> list[str]:
+def _donor_families(donor: str, wanted: Sequence[str]) -> list[str]:
+    """Returns the families that the donor has tables for, which must include the wanted ones."""
     if donor == NO_DONOR:
         return []
-    tabled = list(dict.fromkeys(t.kernel for t in named_tables(donor, Path()).tables.values()))
+    available = list(dict.fromkeys(t.kernel for t in named_tables(donor, Path()).tables.values()))
     for family in wanted:
-        if family not in tabled:
-            raise InputError(f"{donor} has no table for '{family}'.", suggestion(family, tabled))
-    return tabled
+        if family not in available:
+            raise InputError(f"{donor} has no table for '{family}'.", suggestion(family, available))
+    return available
 
 
-def _kernels_seen_from(file: Path, kernels: str) -> str:
-    if kernels.startswith(aiter.PREFIX):
-        return aiter.PREFIX + _seen_from(file, kernels.removeprefix(aiter.PREFIX))
+def _relative_kernels(file: Path, kernels: str) -> str:
+    """Rewrites any path in `kernels` to be relative to the campaign file."""
+    adapter, location = split_prefix(kernels)
+    if adapter.name != PLAIN:
+        return f"{adapter.name}:{_relative_place(file, location)}"
     return _relative(file, kernels) if kernels.endswith(".py") else kernels
 
 
-def _seen_from(file: Path, given: str) -> str:
-    place, revision = _split_revision(given)
-    return _relative(file, place) + revision
+def _relative_place(file: Path, given: str) -> str:
+    """Rewrites a path, which may name a revision too, to be relative to the campaign file."""
+    location, revision = _split_revision(given)
+    return _relative(file, location) + revision
 
 
 def _split_revision(given: str) -> tuple[str, str]:
-    """A folder's name may hold an @ too, so the repository is the part that exists."""
+    """Splits `repository@revision:arch` before the @.
+
+    A folder's name may hold an @ too, so the repository is taken to be the part that exists.
+    """
     ats = [] if Path(given).exists() else [i for i, letter in enumerate(given) if letter == "@"]
     at = next((i for i in ats if ":" in given[i:] and user_path(given[:i]).is_dir()), len(given))
     return given[:at], given[at:]
 
 
-def _relative(file: Path, place: str) -> str:
-    if _is_rooted(place):
-        return place
-    return Path(os.path.relpath(place or ".", file.parent)).as_posix()
+def _relative(file: Path, location: str) -> str:
+    if _is_rooted(location):
+        return location
+    return Path(os.path.relpath(location or ".", file.parent)).as_posix()
 
 
-def _is_rooted(place: str) -> bool:
-    return Path(place).is_absolute() or place.startswith("~")
+def _is_rooted(location: str) -> bool:
+    return Path(location).is_absolute() or location.startswith("~")
 
 
 def _toml(value: object) -> str:

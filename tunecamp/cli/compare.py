@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,9 @@ from tunecamp.cli.options import AsJson, Device
 from tunecamp.errors import InputError, InterruptError
 
 if TYPE_CHECKING:
-    from tunecamp.compare.study import Study
+    from tunecamp.compare.observed import Comparison
+    from tunecamp.compare.predicate import Predicate
+    from tunecamp.compare.spec import ComparisonSpec
 
 _TIMINGS_BAND = "5%"
 _MEASURED_BAND = "2%"
@@ -31,8 +34,9 @@ KernelsName = Annotated[
 ]
 
 
-def _arm(text: str) -> Any:
-    return typer.Option(metavar="ARM|COLUMN", help=text)
+def _arm(help_text: str) -> Any:
+    """An option that names an arm to measure or, with --timings, a column."""
+    return typer.Option(metavar="ARM|COLUMN", help=help_text)
 
 
 def compare(
@@ -100,11 +104,15 @@ def compare(
     ] = None,
 ) -> None:
     """Compare a candidate with a baseline on every shape, and say whether it should land."""
-    from tunecamp.compare import analysis, export
+    from tunecamp.compare import analysis, export, report
+    from tunecamp.compare.predicate import Predicate
+    from tunecamp.compare.status import parse_band
+    from tunecamp.render.terminal import show
 
     given = {"baseline": baseline, "candidate": candidate, "reference": reference}
     arms = {role: text for role, text in given.items() if text is not None}
-    reading = {"better": better, "sections": section or (), "where": where or (), "values": values}
+    reading: dict[str, Any] = {"better": better, "sections": section or (), "where": where or ()}
+    reading["values"] = values
     if timings is None:
         if any(reading.values()):
             raise InputError(
@@ -113,17 +121,28 @@ def compare(
             )
         study = _study(file, kernels, arms, family, shapes)
         export.check_paths(out or (), study.shape_lists)
-        result = _measured(study, band, predicate, device, records)
+        width = parse_band(band or study.band or _MEASURED_BAND)
+        condition = Predicate(text) if (text := predicate or study.predicate) else None
+        comparison = _measured(study, width, condition, device, records)
     elif file or shapes or family or kernels or records or device:
         raise InputError(
             "--timings measures nothing.",
             "Leave out FILE, --shapes, --family, --kernels, --records and --device.",
         )
+    elif baseline is None or candidate is None:
+        advice = "Give --baseline COLUMN and --candidate COLUMN."
+        raise InputError("--timings needs the columns to compare.", advice)
     else:
+        from tunecamp.compare.timings import read_timings
+
         export.check_paths(out or (), [timings])
-        result = _from_timings(timings, arms, reading, band, predicate)
+        width = parse_band(band or _TIMINGS_BAND)
+        condition = None if predicate is None else Predicate(predicate)
+        comparison = read_timings(timings, arms, **reading)
+    result = analysis.analyse(comparison, width, condition)
     if not as_json:
-        _show(result)  # First, so that a file that cannot be written loses no result.
+        # This comes first, so that the result is not lost if a file cannot be written.
+        show(*report.for_terminal(result, shutil.get_terminal_size().columns))
     for path in [*([records / "result.json"] if records else []), *(out or ())]:
         export.write(result, path)
     if as_json:
@@ -138,10 +157,11 @@ def _study(
     arms: Mapping[str, str],
     family: str | None,
     shapes: list[Path] | None,
-) -> Study:
-    from tunecamp.compare.study import Study
+) -> ComparisonSpec:
+    """Reads the comparison's file, and lets the options override what it says."""
+    from tunecamp.compare.spec import ComparisonSpec
 
-    study = Study.read(file, kernels)
+    study = ComparisonSpec.read(file, kernels)
     if "candidate" not in {**study.arms, **arms}:
         raise InputError(
             "No candidate is named.",
@@ -153,59 +173,18 @@ def _study(
 
 
 def _measured(
-    study: Study, band: str | None, predicate: str | None, device: str | None, records: Path | None
-) -> dict[str, Any]:
+    study: ComparisonSpec,
+    band: float,
+    condition: Predicate | None,
+    device: str | None,
+    records: Path | None,
+) -> Comparison:
     from tunecamp.cli.progress import shown_progress
-    from tunecamp.compare.analysis import analyse
     from tunecamp.compare.measure import measure
-    from tunecamp.compare.predicate import Predicate
-    from tunecamp.compare.standing import parse_band
 
-    width = parse_band(band or study.band or _MEASURED_BAND)
-    condition = Predicate(text) if (text := predicate or study.predicate) else None
     try:
         with shown_progress() as progress:
-            comparison = measure(study, width, condition, device or "0", records, progress)
+            return measure(study, band, condition, device or "0", records, progress)
     except KeyboardInterrupt:
         kept = "The same command resumes." if records else "With --records DIR it could resume."
         raise InterruptError("Interrupted.", kept) from None
-    return analyse(comparison, width, condition)
-
-
-def _from_timings(
-    path: Path,
-    columns: Mapping[str, str],
-    reading: Mapping[str, Any],
-    band: str | None,
-    predicate: str | None,
-) -> dict[str, Any]:
-    from tunecamp.compare.analysis import analyse
-    from tunecamp.compare.predicate import Predicate
-    from tunecamp.compare.standing import parse_band
-    from tunecamp.compare.timings import read_timings
-
-    if not {"baseline", "candidate"} <= columns.keys():
-        raise InputError(
-            "--timings needs the columns to compare.",
-            "Give --baseline COLUMN and --candidate COLUMN.",
-        )
-    condition = None if predicate is None else Predicate(predicate)
-    comparison = read_timings(path, columns, **reading)
-    return analyse(comparison, parse_band(band or _TIMINGS_BAND), condition)
-
-
-def _show(result: Mapping[str, Any]) -> None:
-    from rich.console import Console
-
-    from tunecamp.cli import render
-    from tunecamp.compare import figures
-
-    render.line(figures.title(result), "bold")
-    for figure in (*figures.tables(result), figures.histogram(result, Console().width)):
-        render.show(figure)
-    render.line()
-    for text in figures.summary(result):
-        render.line(text)
-    for text in figures.remarks(result):
-        render.line(text, "yellow")
-    render.line(figures.verdict(result), "bold")

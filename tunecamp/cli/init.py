@@ -1,8 +1,5 @@
 """The init command."""
 
-from __future__ import annotations
-
-import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tunecamp.cli.options import AsJson, names
+from tunecamp.cli.output import print_answer
 from tunecamp.errors import InputError
 
 
@@ -28,7 +26,6 @@ def init(
     donor: Annotated[
         str | None,
         typer.Option(
-            "--donor",
             help="The tables to start from, named as for audit-donor. "
             "[default: bundled:portable, or kernels:default for other kernels]",
         ),
@@ -36,14 +33,13 @@ def init(
     kernels: Annotated[
         str | None,
         typer.Option(
-            "--kernels",
             help="A module, a .py file or aiter:PATH. "
             "[default: the AITER checkout that holds the donor, or else tunecamp_kernels]",
         ),
     ] = None,
-    name: Annotated[str | None, typer.Option("--name", help="[default: the file's name]")] = None,
+    name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
     families: Annotated[
-        list[str] | None, typer.Option("--families", metavar="A,B", help="[default: all]")
+        list[str] | None, typer.Option(metavar="A,B", help="[default: all]")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,5 +61,5 @@ def init(
     write_template(file, name, source, donor, names(families) or (), new_kernel=kernel)
     written = {"campaign": str(file), **({"kernel": str(source)} if kernel else {})}
     following = shlex.join(["tunecamp", "run", str(file)])
-    text = f"Wrote {' and '.join(written.values())}.\nNext: {following}"
-    typer.echo(json.dumps({**written, "next": following}) if as_json else text)
+    lines = f"Wrote {' and '.join(written.values())}.", f"Next: {following}"
+    print_answer(as_json, {**written, "next": following}, lines)

@@ -1,15 +1,14 @@
 """The inspect command."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tunecamp.cli.compare import FamilyName, KernelsName
 from tunecamp.cli.options import AsJson
+from tunecamp.cli.output import print_answer
 
 
 def inspect(
@@ -39,14 +38,12 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show a config's registers, spills and instruction mix, or two side by side, with no GPU."""
-    from dataclasses import replace
-
-    from tunecamp.cli import render
-    from tunecamp.compare.study import Study
+    from tunecamp.compare.spec import ComparisonSpec
     from tunecamp.files import write_atomically
+    from tunecamp.inspection.report import inspection
     from tunecamp.inspection.survey import parse_shape, survey
 
-    sizes, study = parse_shape(shape), Study.read(campaign, kernels)
+    sizes, study = parse_shape(shape), ComparisonSpec.read(campaign, kernels)
     given = arms or ([] if study.arms else ["default"])
     texts = {str(index): text for index, text in enumerate(given)}
     own = {} if texts else {role: study.arms[role] for role in ("baseline", "candidate")}
@@ -55,23 +52,4 @@ def inspect(
     if out is not None:
         for name, assembly in found.assembly.items():
             write_atomically(out / name, assembly.encode())
-    if as_json:
-        render.print_json(found.document)
-    else:
-        _show(found.document)
-
-
-def _show(document: Mapping[str, Any]) -> None:
-    from tunecamp.cli import render
-    from tunecamp.inspection import figures
-    from tunecamp.report.figures import config_text
-
-    for letter, arm in zip("AB", document["arms"], strict=False):
-        render.line(f"{letter}: {arm['name']}", "bold")
-        render.line(f"   {arm['family']} on {arm['problem']}")
-        render.line(f"   {config_text(arm['config'])}")
-        render.line(f"   for {document['target']}, by Triton {arm['triton']}")
-    for figure in figures.tables(document):
-        render.show(figure)
-    for warning in figures.warnings(document):
-        render.line(warning, "yellow")
+    print_answer(as_json, found.document, inspection(found.document))

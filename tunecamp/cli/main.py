@@ -1,31 +1,18 @@
 """The `tunecamp` program."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io
 import json
 import sys
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
 import tunecamp
-from tunecamp.cli import (
-    audit,
-    compare,
-    doctor,
-    explain,
-    init,
-    inspect,
-    measure,
-    rank,
-    replay,
-    results,
-    route,
-    shapes,
-)
+from tunecamp.cli import audit, compare, init, inspect, measure, results, shapes
 from tunecamp.errors import InterruptError, TunecampError
 
 app = typer.Typer(
@@ -38,22 +25,27 @@ app = typer.Typer(
 for command in (
     measure.run,
     init.init,
-    doctor.doctor,
-    rank.rank_donors,
+    measure.doctor,
+    measure.rank_donors,
     measure.sweep,
     measure.confirm,
-    route.route,
+    measure.route,
     results.emit_tables,
     audit.audit_donor,
     results.report,
     results.status,
-    explain.explain,
-    replay.replay,
+    results.explain,
+    results.replay,
     compare.compare,
     inspect.inspect,
     shapes.shapes,
 ):
     app.command()(command)
+# An adapter's folder may hold a cli.py with commands of its own. Looking for the file, rather than
+# asking each adapter, spares every other command the time to import the adapters.
+for file in sorted(Path(tunecamp.__file__).parent.glob("adapters/*/cli.py")):
+    for command in resolve_name(f"tunecamp.adapters.{file.parent.name}.cli:COMMANDS"):
+        app.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -75,21 +67,24 @@ def _options(
 
 
 def _run() -> None:
+    """Runs the command, and reports Ctrl-C like any other error."""
     try:
         app(prog_name="tunecamp")
     except SystemExit as end:
-        if end.code == InterruptError.exit_code:  # Typer's answer to Ctrl-C, which says nothing.
+        if end.code == InterruptError.exit_code:  # Typer exits this way on Ctrl-C, silently.
             raise InterruptError("Interrupted.", "Run the command again.") from None
         raise
 
 
 def main() -> None:
-    # Collecting among long-lived modules and rows, above all at exit, slows a short command.
+    """Runs the program, and turns an expected error into a message and an exit code."""
+    # Most objects live until the end, so frequent garbage collection, and the last one at exit,
+    # would only slow a short command down.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # Not every terminal has µ and ×.
+            stream.reconfigure(errors="replace")  # Not every terminal can encode µ and ×.
     try:
         _run()
     except TunecampError as error:

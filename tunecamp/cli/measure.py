@@ -1,9 +1,8 @@
-"""The commands that measure a campaign: sweep, confirm and run."""
+"""The commands that measure for a campaign: sweep, confirm, route, run, rank-donors and doctor."""
 
-from __future__ import annotations
-
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -19,11 +18,8 @@ from tunecamp.cli.options import (
     Stacks,
     names,
 )
-from tunecamp.errors import InputError
-
-if TYPE_CHECKING:
-    from tunecamp.store.records import Records
-
+from tunecamp.cli.output import print_answer
+from tunecamp.devices import traits_of
 
 Budget = Annotated[
     str | None,
@@ -44,22 +40,17 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Search each entry's configs, and pick a candidate to beat the donor's."""
-    from tunecamp.campaign.budget import parse_duration
-    from tunecamp.campaign.file import Campaign
     from tunecamp.campaign.sweep import sweep
-    from tunecamp.cli.opening import workbench
-    from tunecamp.cli.results import show_status
-    from tunecamp.store.records import Records
+    from tunecamp.cli.measuring import print_estimate, stage
+    from tunecamp.search.budget import parse_duration
 
     where = Placement.of(device, devices, ray)
     budget_s = None if budget is None else parse_duration(budget)
     if dry_run:
-        _estimate(campaign, None, where, budget_s, as_json)
+        print_estimate(campaign, None, where, budget_s, as_json)
         return
-    file = Campaign.read(campaign)
-    with workbench(file, Records(records or file.default_records), where, retry_failed) as bench:
+    with stage(campaign, records, where, retry_failed, as_json) as bench:
         sweep(bench, budget_s)
-    show_status(campaign, bench.records, as_json)
 
 
 def confirm(
@@ -68,9 +59,7 @@ def confirm(
     without: Annotated[
         list[str] | None,
         typer.Option(
-            "--without",
-            metavar="A,B",
-            help="Withdraw stacks confirmed earlier. The manifest says so.",
+            metavar="A,B", help="Withdraw stacks confirmed earlier. The manifest says so."
         ),
     ] = None,
     retry_failed: RetryFailed = False,
@@ -82,16 +71,35 @@ def confirm(
 ) -> None:
     """Decide each entry on fresh repeats, against controls, on every stack."""
     from tunecamp.campaign.confirm import confirm
-    from tunecamp.campaign.file import Campaign
-    from tunecamp.cli.opening import workbench
-    from tunecamp.cli.results import show_status
-    from tunecamp.store.records import Records
+    from tunecamp.cli.measuring import stage
 
     where = Placement.of(device, devices, ray)
-    file = Campaign.read(campaign)
-    with workbench(file, Records(records or file.default_records), where, retry_failed) as bench:
+    with stage(campaign, records, where, retry_failed, as_json) as bench:
         confirm(bench, names(stacks), names(without) or ())
-    show_status(campaign, bench.records, as_json)
+
+
+def route(
+    campaign: CampaignFile,
+    shapes: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A list of more shapes to route.")
+    ] = None,
+    stacks: Stacks = None,
+    retry_failed: RetryFailed = False,
+    records: RecordsFolder = None,
+    device: Device = None,
+    devices: Devices = None,
+    ray: Ray = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time every route of each key, so that a routing table can be emitted."""
+    from tunecamp.campaign.file import listed_shapes
+    from tunecamp.campaign.route import route
+    from tunecamp.cli.measuring import stage
+
+    where = Placement.of(device, devices, ray)
+    more_shapes = listed_shapes(shapes or (), lambda note: typer.echo(note, err=True))
+    with stage(campaign, records, where, retry_failed, as_json) as bench:
+        route(bench, names(stacks), more_shapes)
 
 
 def run(
@@ -110,21 +118,22 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Sweep, confirm, emit, audit and report. With no campaign, the demo."""
-    from tunecamp.bench.local import NoDeviceError
-    from tunecamp.campaign.budget import parse_duration
     from tunecamp.campaign.file import bundled
+    from tunecamp.cli.measuring import print_estimate, run_all_stages
+    from tunecamp.runners.local import NoDeviceError
+    from tunecamp.search.budget import parse_duration
 
     where = Placement.of(device, devices, ray)
     budget_s = None if budget is None else parse_duration(budget)
 
     def start(path: Path, where: Placement) -> None:
         if dry_run:
-            _estimate(path, names(stacks), where, budget_s, as_json)
+            print_estimate(path, names(stacks), where, budget_s, as_json)
         else:
-            _finish(path, _measure(path, stacks, records, where, budget_s, retry_failed), as_json)
+            run_all_stages(path, names(stacks), records, where, budget_s, retry_failed, as_json)
 
     try:
-        demo = "demo-cpu.toml" if where.first == "cpu" else "demo-gpu.toml"
+        demo = "demo-gpu.toml" if traits_of(where.first or "0").real_times else "demo-cpu.toml"
         start(campaign or bundled(demo), where)
     except NoDeviceError as error:
         if campaign is not None or where != Placement():
@@ -133,85 +142,53 @@ def run(
         start(bundled("demo-cpu.toml"), Placement(("cpu",)))
 
 
-def _estimate(
-    campaign: Path,
-    stacks: list[str] | None,
-    where: Placement,
-    budget_s: float | None,
-    as_json: bool,
+def rank_donors(
+    campaign: CampaignFile,
+    donors: Annotated[
+        list[str], typer.Argument(help="Tables to rank beside the campaign's own donor.")
+    ],
+    device: Device = None,
+    as_json: AsJson = False,
 ) -> None:
-    from tunecamp.cli.dry_run import show_estimate
-
-    if where.ray is not None:
-        raise InputError(
-            "--dry-run estimates for one device of this host, and cannot use --ray.",
-            "Leave --ray out, on a node that has a GPU.",
-        )
-    if len(where.devices) > 1:
-        typer.echo("The estimate is for one device.", err=True)
-    show_estimate(campaign, stacks, where.first, budget_s, as_json)
-
-
-def _measure(
-    campaign: Path,
-    stacks: list[str] | None,
-    folder: Path | None,
-    where: Placement,
-    budget_s: float | None,
-    retry_failed: bool,
-) -> Records:
-    from tunecamp.campaign.confirm import confirm
-    from tunecamp.campaign.file import Campaign
-    from tunecamp.campaign.sweep import sweep
-    from tunecamp.cli.opening import workbench
-    from tunecamp.store.records import Records
+    """Measure several donors on this device, and rank them."""
+    from tunecamp.campaign import ranking
+    from tunecamp.campaign.catalog import default_donor
+    from tunecamp.campaign.file import Campaign, named_tables
+    from tunecamp.cli.opening import local_machine
+    from tunecamp.cli.progress import shown_progress
+    from tunecamp.report.planning import donor_ranks
+    from tunecamp.store.state import TUNING_STACK
 
     file = Campaign.read(campaign)
-    file.donor()  # Bad input is reported before any stack is waited for.
-    with workbench(file, Records(folder or file.default_records), where, retry_failed) as bench:
-        bench.open(file.stacks(names(stacks)))  # And a bad stack before any time is spent.
-        sweep(bench, budget_s)
-        confirm(bench, names(stacks))
-    return bench.records
+    own, others = file.donor(), {given: named_tables(given, Path()) for given in donors}
+    with shown_progress() as progress, local_machine(file, device, progress) as machine:
+        runner = machine.open(file.stacks([]))[TUNING_STACK]
+        own = own or default_donor(runner)
+        tables = {f"{own.arch} (the campaign's)": own, **others}
+        ranks = ranking.rank_donors(file, tables, runner, progress)
+    data = {"device": runner.identity.device, "donors": [asdict(rank) for rank in ranks]}
+    print_answer(as_json, data, donor_ranks(ranks, own.arch, runner.identity.device))
 
 
-def _finish(campaign: Path, records: Records, as_json: bool) -> None:
-    from tunecamp.campaign.file import Campaign
-    from tunecamp.campaign.readback import read_back
-    from tunecamp.campaign.results import Results
-    from tunecamp.campaign.support import audit_with_records
-    from tunecamp.cli import render
-    from tunecamp.cli.audit import show_audit
-    from tunecamp.cli.results import write_tables
-    from tunecamp.report.output import write
-    from tunecamp.report.sections import Report
-    from tunecamp.tables import read_tables
-    from tunecamp.tables.audit import read_manifest
+def doctor(
+    campaign: Annotated[
+        Path | None,
+        typer.Argument(metavar="CAMPAIGN", help="Check this campaign's stacks and timing."),
+    ] = None,
+    stacks: Stacks = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the device, the timer, the noise and the stacks."""
+    from tunecamp.campaign.doctor import diagnose
+    from tunecamp.campaign.file import Campaign, bundled
+    from tunecamp.cli.progress import shown_progress
+    from tunecamp.report.planning import checks
 
-    with records.owned():
-        results = Results(records, records.state.rule)
-        manifest, _ = write_tables(results)
-        made = Report(results)
-        text, page = write(records.folder, made.document, results.stamp)
-    folder = results.tables_folder
-    read_back(Campaign.read(campaign), records.state, folder)
-    checked = audit_with_records(
-        read_tables(folder), results.donor, records, read_manifest(manifest)
-    )
-    ok, following = checked.audit.ok, render.next_command("explain", None, records.folder)
-    if as_json:
-        paths = {"tables": folder, "manifest": manifest, "report": text, "html": page}
-        named = {name: str(path) for name, path in paths.items()}
-        render.print_json(
-            {"ok": ok, **made.summary, **named, "audit": checked.to_json(), "next": following}
-        )
-    else:
-        render.show_summary(made.summary)
-        render.line()
-        render.line("Audit", "bold")
-        show_audit(checked, said=made.summary["notes"])
-        render.line(f"Tables: {folder}")
-        render.line(f"Report: {text}, {page}")
-        render.line(f"Next: {following}", "bold")
-    if not ok:
+    file = Campaign.read(campaign or bundled("demo-gpu.toml"))
+    timing, rule = file.contents.timing, file.contents.rule
+    with shown_progress() as progress:
+        diagnosis = diagnose(file.stacks(names(stacks)), device, timing, rule, progress)
+    print_answer(as_json, {"ok": diagnosis.ok, **asdict(diagnosis)}, checks(diagnosis))
+    if not diagnosis.ok:
         raise typer.Exit(1)

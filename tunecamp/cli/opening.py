@@ -1,32 +1,33 @@
-"""Turns the usual arguments into the objects that commands work on."""
-
-from __future__ import annotations
+"""Opens the records, the machine and the campaign run that a command's arguments name."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tunecamp.bench.cluster import ray_hosts
-from tunecamp.bench.fleet import Fleet
-from tunecamp.bench.host import LocalHost
-from tunecamp.bench.local import Assignment
-from tunecamp.bench.machine import LocalMachine, Machine
 from tunecamp.campaign.file import Campaign
+from tunecamp.campaign.run import CampaignRun
 from tunecamp.campaign.source import edit_since_tuning
-from tunecamp.campaign.workbench import Workbench
 from tunecamp.cli.options import Placement
 from tunecamp.cli.progress import shown_progress
 from tunecamp.errors import InputError, InterruptError
 from tunecamp.judge.caveats import BACK_TO_BACK
 from tunecamp.progress import Progress
+from tunecamp.runners.cluster import ray_hosts
+from tunecamp.runners.fleet import Fleet
+from tunecamp.runners.host import LocalHost
+from tunecamp.runners.local import RunnerSettings
+from tunecamp.runners.machine import LocalMachine, Machine
 from tunecamp.store.records import Records
 
 _COMMON_DTYPES = ["fp16", "bf16", "fp32", "int8"]
 
 
 def find_records(campaign: Path | None, folder: Path | None) -> Records:
-    """The folder may also stand in the campaign file's place."""
+    """The records in `folder`, or else the campaign's, or else the only ones under records/.
+
+    `campaign` may be a campaign file or a records folder.
+    """
     if campaign is not None and campaign.is_dir():
         return Records(folder or campaign)
     if campaign is not None:
@@ -42,22 +43,24 @@ def find_records(campaign: Path | None, folder: Path | None) -> Records:
 
 
 def local_machine(campaign: Campaign, device: str | None, progress: Progress) -> LocalMachine:
-    return LocalMachine(_assignment(campaign, device), progress)
+    """One device of this machine, set up for the campaign. The default is the first GPU."""
+    return LocalMachine(_settings(campaign, device), progress)
 
 
-def _assignment(campaign: Campaign, device: str | None) -> Assignment:
+def _settings(campaign: Campaign, device: str | None) -> RunnerSettings:
     contents = campaign.contents
     dtypes = [dtype.lower() for dtype in contents.dtypes or _COMMON_DTYPES]
-    return Assignment(campaign.kernels(), device or "0", contents.timing, dtypes)
+    return RunnerSettings(campaign.kernels(), device or "0", contents.timing, dtypes)
 
 
 @contextmanager
 def _machine(campaign: Campaign, where: Placement, progress: Progress) -> Iterator[Machine]:
+    """Opens the devices that the options name: a Ray cluster's, several local ones, or one."""
     if where.ray is not None:
-        with ray_hosts(where.ray, _assignment(campaign, None), where.devices, progress) as hosts:
+        with ray_hosts(where.ray, _settings(campaign, None), where.devices, progress) as hosts:
             yield Fleet(hosts, progress)
     elif len(where.devices) > 1:
-        with closing(LocalHost(_assignment(campaign, None), where.devices, progress)) as host:
+        with closing(LocalHost(_settings(campaign, None), where.devices, progress)) as host:
             yield Fleet([host], progress)
     else:
         with local_machine(campaign, where.first, progress) as machine:
@@ -65,9 +68,10 @@ def _machine(campaign: Campaign, where: Placement, progress: Progress) -> Iterat
 
 
 def _timed_as_begun(campaign: Campaign, records: Records, progress: Progress) -> Campaign:
-    """Records that were begun back to back go on that way, so that their rows are not lost.
+    """The campaign, set to time calls back to back if its records were begun that way.
 
-    The campaign file can say otherwise. After an edit of the kernels they are lost in any case.
+    Changing the spacing would make the stored rows useless. The campaign is left as it is if its
+    file sets the spacing, or if the kernels were edited, which outdates those rows anyway.
     """
     contents = campaign.contents
     if contents.timing.spacing is not None or not records.started:
@@ -81,9 +85,13 @@ def _timed_as_begun(campaign: Campaign, records: Records, progress: Progress) ->
 
 
 @contextmanager
-def workbench(
+def campaign_run(
     campaign: Campaign, records: Records, device: str | Placement | None, retry_failed: bool = False
-) -> Iterator[Workbench]:
+) -> Iterator[CampaignRun]:
+    """Locks the records, opens the devices and shows progress for a command that measures.
+
+    Ctrl-C becomes an InterruptError, which tells the user how to resume.
+    """
     where = device if isinstance(device, Placement) else Placement.of(device, None)
     try:
         with records.owned(), shown_progress() as progress:
@@ -91,7 +99,7 @@ def workbench(
             with _machine(campaign, where, progress) as machine:
                 if retry_failed:
                     records.retry_failed()
-                yield Workbench(campaign, records, machine, progress)
+                yield CampaignRun(campaign, records, machine, progress)
     except KeyboardInterrupt:
         raise InterruptError(
             "Interrupted.", "Finished measurements are kept; the same command resumes."

@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
+from tunecamp.devices import device_names
 from tunecamp.errors import InputError
 
 
 def _device(value: str | None) -> str | None:
+    """Checks the value of --device, and returns a GPU's index or a backend's name."""
     if value is None:
         return None
     name = value.strip().lower().removeprefix("cuda:")
-    if name != "cpu" and not (name.isascii() and name.isdigit()):
-        raise typer.BadParameter("give a GPU's index, such as 0, or cpu")
+    if not (name.isascii() and name.isdigit()) and name not in device_names():
+        raise typer.BadParameter(f"give a GPU's index, such as 0, or {' or '.join(device_names())}")
     return name
 
 
@@ -66,14 +68,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a campaign is measured. With nothing set, on this host's first GPU."""
+    """The devices on which a campaign is measured. The default is this host's first GPU."""
 
     devices: tuple[str, ...] = ()
     ray: str | None = None
-    """A cluster's address. `devices` are then those of each node, and none means all."""
+    """A Ray cluster's address. `devices` then applies to each node, and empty means all."""
 
     @classmethod
     def of(cls, device: str | None, devices: str | None, ray: str | None = None) -> Placement:
+        """Checks and combines the values of --device, --devices and --ray."""
         if device is not None and devices is not None:
             raise InputError("--device and --devices are both given.", "Give only one of them.")
         given = device if devices is None else devices
@@ -81,6 +84,7 @@ class Placement:
 
     @property
     def first(self) -> str | None:
+        """The first device that was named, or None if the choice was left open."""
         return self.devices[0] if self.devices else None
 
 
@@ -90,16 +94,16 @@ def _device_list(given: str) -> tuple[str, ...]:
         devices = [_device(part) or "" for part in given.split(",")]
     except typer.BadParameter:
         raise InputError(f"--devices: '{given}' is not a list of devices.", form) from None
-    gpus = [str(int(device)) for device in devices if device != "cpu"]
-    if 0 < len(gpus) < len(devices):
-        raise InputError(f"--devices: '{given}' mixes GPUs and the interpreter.", form)
+    gpus = [str(int(device)) for device in devices if device.isdigit()]
+    if len({"gpu" if device.isdigit() else device for device in devices}) > 1:
+        raise InputError(f"--devices: '{given}' mixes kinds of device.", form)
     if len(set(gpus)) < len(gpus):
         raise InputError(f"--devices: '{given}' names a GPU twice.", form)
     return tuple(gpus or devices)
 
 
 def names(given: list[str] | None) -> list[str] | None:
-    """An option that may be repeated, and may hold several names with commas between."""
+    """Flattens an option that may be repeated, and may hold several names separated by commas."""
     if not given:
         return None
     return [name.strip() for value in given for name in value.split(",") if name.strip()]

@@ -1,6 +1,4 @@
-"""Progress on standard error: bars on a terminal, plain lines in a pipe."""
-
-from __future__ import annotations
+"""Shows progress on standard error, as bars on a terminal and as plain lines in a pipe."""
 
 import time
 from collections.abc import Iterator
@@ -11,16 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from tunecamp.progress import Progress
+from tunecamp.render.text import duration
 
 _LINE_INTERVAL_S = 10.0
 
 
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+class ProgressLines(Progress):
+    """Prints a line when a task ends and every few seconds until then, which suits a log."""
 
-
-class Lines(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._title, self._total, self._done = "", 0, 0
@@ -45,7 +41,9 @@ class Lines(Progress):
         self._console.print(Text(text), soft_wrap=True)
 
 
-class Bars(Progress):
+class ProgressBars(Progress):
+    """Draws a bar for each task, which needs a terminal."""
+
     def __init__(self, bars: rich.progress.Progress) -> None:
         self._bars = bars
 
@@ -61,9 +59,10 @@ class Bars(Progress):
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
+    """Gives the kind of progress display that suits standard error."""
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield Lines(console)
+        yield ProgressLines(console)
         return
     with rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
@@ -74,4 +73,4 @@ def shown_progress() -> Iterator[Progress]:
         refresh_per_second=4,
         redirect_stdout=False,
     ) as bars:
-        yield Bars(bars)
+        yield ProgressBars(bars)

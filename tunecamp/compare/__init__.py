@@ -1,1 +1,1 @@
-"""Is a candidate faster than a baseline, everywhere, and should it land?"""
+"""Compares a candidate with a baseline on every shape, and advises whether it should land."""

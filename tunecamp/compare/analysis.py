@@ -1,20 +1,23 @@
-"""A comparison's result, as the JSON document from which every output is made."""
-
-from __future__ import annotations
+"""Turns a comparison's timings into the JSON document from which every output is made."""
 
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tunecamp.compare.observed import STANDINGS, Comparison
+from tunecamp.compare.observed import SHAPE_STATUSES, Comparison
 from tunecamp.compare.predicate import Predicate
-from tunecamp.compare.standing import Judged, beyond, judge
+from tunecamp.compare.status import Judged, beyond, judge
 from tunecamp.compare.verdict import decide
 from tunecamp.judge.stats import geomean
 
 
 def analyse(comparison: Comparison, band: float, predicate: Predicate | None) -> dict[str, Any]:
+    """Judges each shape, totals the results, and decides whether the candidate should land.
+
+    A change smaller than `band`, a fraction, is neutral. `predicate` says on which shapes the
+    candidate would run.
+    """
     if predicate is not None:
         predicate.require(dict.fromkeys(n for shape in comparison.shapes for n in shape.fields))
     shapes = [judge(observed, band, predicate) for observed in comparison.shapes]
@@ -39,7 +42,10 @@ def analyse(comparison: Comparison, band: float, predicate: Predicate | None) ->
 
 
 def regresses(result: dict[str, Any]) -> bool:
-    """Whether the candidate failed, or regressed where a given predicate would let it run."""
+    """Whether --fail-on-regression fails: the candidate failed or regressed on some shape.
+
+    A regression does not count on a shape that a given predicate keeps the candidate away from.
+    """
     return any(
         row["standing"] in ("regressed", "failed")
         and not (result["predicate"] and row["dispatch"] == "forced" and row["speedup"])
@@ -48,11 +54,11 @@ def regresses(result: dict[str, Any]) -> bool:
 
 
 def _totals(shapes: Sequence[Judged], rates: bool) -> dict[str, Any]:
-    """Rates have no totals, because their sum means nothing."""
+    """Counts and averages a group of shapes. Times are also summed, but rates cannot be."""
     timed = [shape.observed for shape in shapes if shape.observed.speedups]
     speedups = [statistics.median(each.speedups) for each in timed]
     return {
-        **{name: sum(shape.standing == name for shape in shapes) for name in STANDINGS},
+        **{name: sum(shape.status == name for shape in shapes) for name in SHAPE_STATUSES},
         "geomean": geomean(speedups) if timed else None,
         "mean_gain_pct": (statistics.fmean(speedups) - 1) * 100 if timed else None,
         "baseline_total": None if rates else sum(each.count * each.baseline for each in timed),
@@ -67,7 +73,7 @@ def _row(shape: Judged) -> dict[str, Any]:
         "shape": observed.shape,
         "label": observed.label,
         "count": observed.count,
-        "standing": shape.standing,
+        "standing": shape.status,
         "dispatch": shape.dispatch,
         "baseline": observed.baseline,
         "candidate": observed.candidate,
@@ -82,12 +88,13 @@ def _row(shape: Judged) -> dict[str, Any]:
 
 
 def _noise_notes(comparison: Comparison, shapes: Sequence[Judged], band: float) -> Iterator[str]:
+    """Warns of shapes whose status is uncertain, because their noise is unknown or large."""
     if single := sum(len(shape.speedups) == 1 for shape in comparison.shapes):
         yield (
             f"{single} of {len(shapes)} shapes have single timings, so there is no noise "
             "estimate for them: only the band decides."
         )
-    neutral = (shape.observed for shape in shapes if shape.standing == "neutral")
+    neutral = (shape.observed for shape in shapes if shape.status == "neutral")
     if doubtful := [each for each in neutral if beyond(1 / (each.speedup or 1), band)]:
         worst = min(doubtful, key=lambda each: each.speedup or 1)
         yield (

@@ -1,4 +1,4 @@
-"""An arm: one side of a comparison, written as words such as `family=conv_1x1 revision=HEAD~1`."""
+"""Parses an arm, which is one side of a comparison, such as `family=conv_1x1 revision=HEAD~1`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _SEPARATORS = ",\xa0\u3000"  # Text that is pasted from a page may have other ki
 
 @dataclass(frozen=True)
 class Arm:
-    """What is not set comes from the campaign. Paths are relative to `folder`."""
+    """An arm as the user wrote it. docs/compare.md describes its words.
+
+    Whatever it does not set comes from the campaign. Its paths are relative to `folder`.
+    """
 
     name: str
     folder: Path
@@ -38,6 +41,7 @@ class Arm:
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> Arm:
+        """Reads an arm's text. A `KEY=VALUE` whose key is no setting fixes a kernel parameter."""
         named: dict[str, Any] = {}
         fixed: dict[str, Value] = {}
         if not (words := _words(text)):
@@ -62,12 +66,14 @@ class Arm:
         return cls(named.pop("name", " ".join(text.split())), folder, **named, fixed=fixed)
 
     def fault(self, cause: str, next_step: str) -> InputError:
+        """An error that names this arm, for the caller to raise."""
         return _fault(self.name, cause, next_step)
 
 
 def _words(text: str) -> list[str]:
+    """Splits the text at spaces and commas, except within quotation marks."""
     lexer = shlex.shlex(text, posix=True)
-    # Backslashes belong to Windows paths.
+    # Backslashes are not escapes, since Windows paths contain them.
     lexer.whitespace, lexer.whitespace_split = lexer.whitespace + _SEPARATORS, True
     lexer.escape = lexer.commenters = ""
     try:
@@ -77,6 +83,7 @@ def _words(text: str) -> list[str]:
 
 
 def _value(text: str) -> Any:
+    """Reads a parameter's value as JSON or as True, False or None, or else keeps it as text."""
     spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
     with suppress(ValueError, RecursionError):
         if not isinstance(value := json.loads(spelt, parse_constant=str), str):

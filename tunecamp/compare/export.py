@@ -1,85 +1,52 @@
-"""A result as a file. Names and labels come from users' files, and stay text in every format."""
-
-from __future__ import annotations
+"""Writes a comparison's result to a file, in the format that the file's suffix names."""
 
 import csv
 import io
 import json
 from collections.abc import Callable, Iterable
-from html import escape
 from pathlib import Path
 
-from tunecamp.compare import chart, figures
-from tunecamp.compare.figures import Result
+from tunecamp.compare import report
+from tunecamp.compare.report import ComparisonResult
 from tunecamp.errors import InputError
 from tunecamp.files import write_atomically
-from tunecamp.report import markdown
-from tunecamp.report.figures import Figure
+from tunecamp.render.html import to_html
+from tunecamp.render.markdown import to_markdown
 
 _CSV_COLUMNS = (
     "shape label count standing dispatch baseline candidate reference speedup interval_low "
     "interval_high reference_over_baseline reference_over_candidate failure"
 )
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_STYLE = (
-    "body{font:15px system-ui,sans-serif;margin:2em auto;max-width:72em;padding:0 1em}"
-    "table{border-collapse:collapse}th,td{padding:.2em .7em;border-bottom:1px solid #ddd;"
-    "text-align:left}.n{text-align:right;font-variant-numeric:tabular-nums}"
-)
 
 
-def as_json(result: Result) -> str:
+def as_json(result: ComparisonResult) -> str:
     return json.dumps(result, indent=2) + "\n"
 
 
-def as_markdown(result: Result) -> str:
-    shown = [*figures.tables(result), figures.histogram(result)]
-    facts = [*figures.summary(result), *figures.remarks(result)]
-    parts = [
-        f"# {markdown.text(figures.title(result))}",
-        f"**{markdown.text(figures.verdict(result))}**",
-        "\n".join(f"- {markdown.text(fact)}" for fact in facts),
-        *(markdown.table(figure) for figure in shown if figure.rows),
-    ]
-    return "\n\n".join(parts) + "\n"
-
-
-def as_csv(result: Result) -> str:
+def as_csv(result: ComparisonResult) -> str:
+    """One row for each shape, worst first."""
     text = io.StringIO()
     writer = csv.DictWriter(text, _CSV_COLUMNS.split(), extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for row in figures.worst_first(result):
+    for row in report.worst_first(result):
         low, high = row["interval"] or (None, None)
         cells = {**row, "interval_low": low, "interval_high": high}
-        writer.writerow({name: _inert(cell) for name, cell in cells.items()})
+        writer.writerow({name: _not_a_formula(cell) for name, cell in cells.items()})
     return text.getvalue()
 
 
-def as_html(result: Result) -> str:
-    title = escape(figures.title(result))
-    facts = [*figures.summary(result), *figures.remarks(result)]
-    parts = [
-        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title>',
-        f"<style>{_STYLE}</style><h1>{title}</h1>",
-        f"<p><strong>{escape(figures.verdict(result))}</strong></p>",
-        f"<ul>{''.join(f'<li>{escape(fact)}</li>' for fact in facts)}</ul>",
-        chart.svg(result),
-        *map(_html_table, figures.tables(result)),
-    ]
-    return "\n".join([*parts, "</html>\n"])
-
-
-_FORMATS: dict[str, Callable[[Result], str]] = {
-    ".md": as_markdown,
+_FORMATS: dict[str, Callable[[ComparisonResult], str]] = {
+    ".md": lambda result: to_markdown(report.document(result)),
     ".csv": as_csv,
     ".json": as_json,
-    ".html": as_html,
-    ".svg": chart.svg,
+    ".html": lambda result: to_html(report.document(result)),
+    ".svg": lambda result: report.plot(result).to_svg(),
 }
 
 
 def check_paths(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Before any time is spent on measuring."""
+    """Refuses output paths that cannot be used, before any time is spent on measuring."""
     read = {path.resolve() for path in inputs}
     for path in paths:
         if path.suffix.lower() not in _FORMATS:
@@ -92,26 +59,16 @@ def check_paths(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise InputError(f"{path}: no file can be written there.", "Give --out another name.")
 
 
-def write(result: Result, path: Path) -> None:
+def write(result: ComparisonResult, path: Path) -> None:
     write_atomically(path, _FORMATS[path.suffix.lower()](result).encode(errors="replace"))
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, even in quotes."""
+def _not_a_formula(cell: object) -> object:
+    """Puts an apostrophe before text that starts like a formula.
+
+    Names and labels come from users' files, and a spreadsheet would run such a cell even in quotes.
+    """
     if not isinstance(cell, str):
         return cell
     text = " ".join(cell.split())
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
-def _html_table(figure: Figure) -> str:
-    def row(tag: str, cells: Iterable[str]) -> str:
-        opening = (f"<{tag}>", f'<{tag} class="n">')
-        tagged = (
-            f"{opening[index >= figure.text_columns]}{escape(cell)}</{tag}>"
-            for index, cell in enumerate(cells)
-        )
-        return f"<tr>{''.join(tagged)}</tr>"
-
-    rows = "\n".join([row("th", figure.headings), *(row("td", cells) for cells in figure.rows)])
-    return f"<h2>{escape(figure.title)}</h2>\n<table>\n{rows}\n</table>"

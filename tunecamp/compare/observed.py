@@ -1,6 +1,4 @@
-"""What is known of each shape, whether it was measured here or read from a file."""
-
-from __future__ import annotations
+"""The timings of a comparison, whether they were measured here or read from a file."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,23 +8,23 @@ from typing import Any, Literal, TypeAlias
 
 from tunecamp.judge import stats
 
-Fields: TypeAlias = Mapping[str, int | str]
+ShapeFields: TypeAlias = Mapping[str, int | str]
 Dispatch: TypeAlias = Literal["dispatch-hit", "fallback", "forced"]
-Standing: TypeAlias = Literal["improved", "neutral", "regressed", "failed"]
+ShapeStatus: TypeAlias = Literal["improved", "neutral", "regressed", "failed"]
 
-STANDINGS: tuple[Standing, ...] = ("improved", "neutral", "regressed", "failed")
+SHAPE_STATUSES: tuple[ShapeStatus, ...] = ("improved", "neutral", "regressed", "failed")
 
 
 @dataclass(frozen=True)
 class Observed:
-    """One shape. Times are in the comparison's unit."""
+    """The timings of both arms on one shape, in the comparison's unit."""
 
     shape: str
-    fields: Fields
+    fields: ShapeFields
     baseline: float
     candidate: float | None
     speedups: Sequence[float]
-    """The baseline's time over the candidate's, for each repeat. Empty if it gave no time."""
+    """The baseline's time over the candidate's, for each repeat in which both were timed."""
     reference: float | None = None
     reference_over_baseline: float | None = None
     noise: float | None = None
@@ -37,7 +35,7 @@ class Observed:
     """Which code the candidate ran, if the source of the timings says so."""
     failure: str | None = None
     unsafe: bool = False
-    """The candidate was wrong, crashed or hung, so it is trusted on no shape."""
+    """Whether the candidate was wrong, crashed or hung. If so, it is trusted on no shape."""
     configs: Mapping[str, Mapping[str, Any]] | None = None
 
     @property
@@ -46,20 +44,22 @@ class Observed:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        # SciPy takes a while to load, and single timings have no use for it.
-        return stats.interval(self.speedups, self.noise) if self.speedups[1:] else None
+        """The confidence interval of the speedup, or None for a single timing."""
+        return stats.interval(self.speedups, self.noise)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The timings of a candidate against a baseline on a list of shapes."""
+
     arms: Mapping[str, Mapping[str, Any]]
-    """By role. Each has a `name`; a measured one also says what it ran on."""
+    """A description of each arm, by role. It has a `name` and, if measured, what it ran on."""
     shapes: Sequence[Observed]
     unit: str | None = None
     skipped: Sequence[str] = ()
-    """Shapes on which there is nothing to compare with, each with its reason."""
+    """The shapes that could not be compared, each with the reason."""
     noise: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """The controls, by latency band."""
+    """The statistics of the controls in each latency band."""
     notes: Sequence[str] = ()
     higher_is_better: bool = False
-    """The arms' values are rates from a file, and not times. Ratios are still those of times."""
+    """Whether the arms' values are rates instead of times. A speedup above 1 is a gain in both."""

@@ -4,18 +4,16 @@ The text is parsed, and its tree is turned into closures. Nothing is ever execut
 operators below exist.
 """
 
-from __future__ import annotations
-
 import ast
 import operator
 import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
-from tunecamp.compare.observed import Fields
+from tunecamp.compare.observed import ShapeFields
 from tunecamp.errors import InputError, suggestion
 
-_Term: TypeAlias = Callable[[Fields], Any]
+_Term: TypeAlias = Callable[[ShapeFields], Any]
 
 _MAX_CHARS = 500
 _GRAMMAR = "Use fields, numbers, + - * / // %, comparisons, `in (1, 2)`, and, or, not."
@@ -42,7 +40,7 @@ _SPELLINGS = ((r"&&", " and "), (r"\|\|", " or "), (r"(?<![<>=!])=(?!=)", "=="))
 
 
 class Predicate:
-    """Raises InputError for text that is no such condition."""
+    """A parsed condition, which is called with a shape's fields. Bad text raises InputError."""
 
     def __init__(self, text: str) -> None:
         self.text = " ".join(text.split())
@@ -55,25 +53,27 @@ class Predicate:
         try:
             self._test = self._condition(ast.parse(source.strip(), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise self._fault("cannot be read") from error
+            raise self._error("cannot be read") from error
 
     def require(self, known: Collection[str]) -> None:
+        """Raises InputError if the condition names a field that is not among `known`."""
         for name in self._names:
             if name not in known:
                 advice = suggestion(name, known) if known else "Give each size a column."
                 if re.search(rf"(=|\bin [(\[{{][^)\]}}]*) ?{name}\b", self.text):
                     advice = f"If it is a word, quote it: '{name}'. {advice}"
-                raise self._fault(f"names '{name}', which is not a field of the shapes", advice)
+                raise self._error(f"names '{name}', which is not a field of the shapes", advice)
 
-    def __call__(self, fields: Fields) -> bool:
-        """A shape that lacks one of the fields is outside."""
+    def __call__(self, fields: ShapeFields) -> bool:
+        """Whether the shape meets the condition. One that lacks a named field does not."""
         try:
             return all(name in fields for name in self._names) and bool(self._test(fields))
         except (ArithmeticError, TypeError) as error:
             shape = ",".join(f"{name}={value}" for name, value in fields.items())
-            raise self._fault(f"has no value for {shape} ({error})") from error
+            raise self._error(f"has no value for {shape} ({error})") from error
 
     def _condition(self, node: ast.expr) -> _Term:
+        """Turns a node that is true or false into a function of the fields."""
         match node:
             case ast.BoolOp(op=op, values=values):
                 parts = [self._condition(value) for value in values]
@@ -88,9 +88,10 @@ class Predicate:
                     _COMPARISONS[type(op)](left(fields), right(fields))
                     for op, left, right in zip(ops, terms, terms[1:], strict=False)
                 )
-        raise self._fault(f"has `{ast.unparse(node)}` where a comparison belongs")
+        raise self._error(f"has `{ast.unparse(node)}` where a comparison belongs")
 
     def _term(self, node: ast.expr) -> _Term:
+        """Turns one side of a comparison into a function of the fields."""
         match node:
             case ast.Constant(value=int() | float() | str() as value):
                 return lambda fields: value
@@ -107,7 +108,7 @@ class Predicate:
                 left, right = self._term(node.left), self._term(node.right)
                 # Unary plus refuses text and lists, which * would repeat without limit.
                 return lambda fields: _ARITHMETIC[type(op)](+left(fields), +right(fields))
-        raise self._fault(f"may not hold `{ast.unparse(node)}`")
+        raise self._error(f"may not hold `{ast.unparse(node)}`")
 
-    def _fault(self, cause: str, next_step: str = _GRAMMAR) -> InputError:
+    def _error(self, cause: str, next_step: str = _GRAMMAR) -> InputError:
         return InputError(f"The predicate `{self.text}` {cause}.", next_step)

@@ -4,10 +4,8 @@ Among thousands of predicates, some fit any scatter of wins. So a third of the s
 the search, and the predicate must hold there too. In a short list that can happen by luck as well,
 so the predicate must also beat those found after shuffling the results among the shapes.
 
-Sets of shapes are integers, a bit for each.
+For speed, a set of shapes is an integer in which bit i stands for shape i.
 """
-
-from __future__ import annotations
 
 import itertools
 import math
@@ -17,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunecamp.compare.standing import Judged
+from tunecamp.compare.status import Judged
 from tunecamp.judge.stats import geomean
 
 _LEAST_WINS = 2
@@ -27,21 +25,25 @@ _SHUFFLES = 200
 _LUCK = 0.1
 _MAX_THRESHOLDS = 128
 _VECTOR_WIDTHS = (16, 8, 4, 2)
-"""A tie goes to the first, so no region takes in an alignment that was never timed."""
+"""The multiples to test for. Ties go to the widest, so no untimed alignment joins a region."""
 
 
 @dataclass(frozen=True)
 class Region:
+    """A predicate, with counts of the shapes inside it: all, improved, and held out."""
+
     predicate: str
     shapes: int
     improved: int
     held_out: int
     objection: str | None
-    """Why it cannot be trusted."""
+    """Why the region cannot be trusted, or None if it can."""
 
 
 @dataclass(frozen=True)
 class _Condition:
+    """A test of one field. `members` is the set of shapes that pass it."""
+
     field: str
     operator: str
     value: int | str
@@ -52,18 +54,21 @@ class _Condition:
 
 
 def find_region(shapes: Sequence[Judged]) -> Region | None:
-    """None if no one or two conditions set two wins apart from the losses."""
-    shapes = sorted(shapes, key=_place)  # So that the file's order changes nothing.
-    wins, barred = _bits(s.won for s in shapes), _bits(s.barred for s in shapes)
+    """Finds the best predicate of one or two conditions, and tests it.
+
+    Returns None if no such predicate holds two wins without a loss.
+    """
+    shapes = sorted(shapes, key=_sort_key)  # The order of the input must not matter.
+    wins, excluded = _bits(s.won for s in shapes), _bits(s.excluded for s in shapes)
     held = _held_out(shapes)
     seen = ~held & ((1 << len(shapes)) - 1)
-    found = _broadest(_conditions(shapes, seen & ~barred), wins & seen, barred & seen, seen)
+    found = _broadest(_conditions(shapes, seen & ~excluded), wins & seen, excluded & seen, seen)
     if not found:
         return None
-    objection = _objection(shapes, _members(found) & held, wins & held, barred)
+    objection = _objection(shapes, _members(found) & held, wins & held, excluded)
     held_out = (_members(found) & held).bit_count()
     if objection is None:
-        found = _widened(found, list(_conditions(shapes, ~barred)), barred)
+        found = _widened(found, list(_conditions(shapes, ~excluded)), excluded)
         objection = _small_losses(shapes, _members(found))
     members = _members(found)
     if (members & wins & held).bit_count() < _BEYOND_LUCK_WINS:
@@ -72,22 +77,25 @@ def find_region(shapes: Sequence[Judged]) -> Region | None:
     return Region(text, members.bit_count(), (members & wins).bit_count(), held_out, objection)
 
 
-def _place(shape: Judged) -> tuple[list[int], str]:
+def _sort_key(shape: Judged) -> tuple[list[int], str]:
     sizes = [value for _, value in sorted(shape.observed.fields.items()) if isinstance(value, int)]
     return sizes, shape.observed.shape
 
 
 def _held_out(shapes: Sequence[Judged]) -> int:
-    """Every third of the wins, of the losses and of the rest."""
+    """The shapes kept out of the search: every third of the wins, of the losses and of the rest."""
     kinds: dict[tuple[bool, bool], list[int]] = {}
     for index, shape in enumerate(shapes):
-        kinds.setdefault((shape.won, shape.barred), []).append(index)
-    # Each kind's ends stay in the search, so that a short list still shows its extent.
+        kinds.setdefault((shape.won, shape.excluded), []).append(index)
+    # The first and last of each kind stay in the search, so that it sees their whole range.
     return sum(1 << index for indices in kinds.values() for index in indices[1:-1:3])
 
 
 def _conditions(shapes: Sequence[Judged], among: int) -> Iterator[_Condition]:
-    """Bounds lie on the values of `among`, so none reaches into a gap where nothing was timed."""
+    """Yields every condition that the search may use.
+
+    Bounds are values that the shapes in `among` have, so none reaches into an untimed gap.
+    """
     fields = [shape.observed.fields for shape in shapes]
     sources = [each for index, each in enumerate(fields) if among >> index & 1]
     multiples = []
@@ -104,37 +112,42 @@ def _conditions(shapes: Sequence[Judged], among: int) -> Iterator[_Condition]:
         for width in _VECTOR_WIDTHS:
             if len({size for size in sizes if size % width == 0}) > 1:
                 multiples.append(_Condition(name, "%", width, _bits(column % width == 0)))
-    yield from multiples  # Last, so that a bound which does as well is preferred.
+    yield from multiples  # These come last, so that an equally good bound is preferred.
 
 
 def _broadest(
     conditions: Iterable[_Condition],
     wins: int,
-    barred: int,
+    excluded: int,
     seen: int,
     least: tuple[int, int] = (_LEAST_WINS, -2),
 ) -> Sequence[_Condition]:
-    """Most wins; then fewest conditions; then most shapes. `least` is the merit to reach."""
+    """The best one or two conditions that hold no excluded shape among those `seen`.
+
+    The best have the most wins, then the fewest conditions, and then the most shapes. `least` is
+    the score to reach, as the number of wins and the negated number of conditions.
+    """
     conditions = sorted(conditions, key=lambda condition: -(condition.members & wins).bit_count())
     best: Sequence[_Condition] = ()
-    best_merit = (*least, 0)
+    best_score = (*least, 0)
     for index, condition in enumerate(conditions):
-        if (condition.members & wins).bit_count() < best_merit[0]:
+        if (condition.members & wins).bit_count() < best_score[0]:
             break  # A second condition can only take wins away.
         pairs = ((other, condition) for other in conditions[:index])
         for choice in itertools.chain([(condition,)], pairs):
-            if not (members := _members(choice) & seen) & barred:
-                merit = ((members & wins).bit_count(), -len(choice), members.bit_count())
-                if merit > best_merit:
-                    best, best_merit = choice, merit
+            if not (members := _members(choice) & seen) & excluded:
+                score = ((members & wins).bit_count(), -len(choice), members.bit_count())
+                if score > best_score:
+                    best, best_score = choice, score
     return best
 
 
-def _objection(shapes: Sequence[Judged], inside: int, held_wins: int, barred: int) -> str | None:
-    if losses := inside & barred:
+def _objection(shapes: Sequence[Judged], inside: int, held_wins: int, excluded: int) -> str | None:
+    """Why the held-out shapes `inside` the region do not confirm it, or None if they do."""
+    if losses := inside & excluded:
         shape = shapes[losses.bit_length() - 1]
-        fate = shape.standing if shape.lost else "was not tried"
-        return f"the held-out shape {shape.observed.shape} {fate}"
+        outcome = shape.status if shape.lost else "was not tried"
+        return f"the held-out shape {shape.observed.shape} {outcome}"
     if not held_wins:
         return "two wins are too few to hold one out; time more shapes in and near it"
     won = (inside & held_wins).bit_count()
@@ -149,8 +162,12 @@ def _small_losses(shapes: Sequence[Judged], members: int) -> str | None:
     return "small losses inside it outweigh the wins" if gain <= 1 else None
 
 
-def _luck(shapes: Sequence[Judged], merit: tuple[int, int]) -> str | None:
-    """Luck is ruled out if wins clearly outnumber losses, or if shuffles seldom match `merit`."""
+def _luck(shapes: Sequence[Judged], score: tuple[int, int]) -> str | None:
+    """An objection if a region with this score could well have arisen by chance.
+
+    Chance is ruled out if wins clearly outnumber losses, or if shuffled results seldom give a
+    region that scores as well.
+    """
     from scipy.special import bdtr
 
     won, lost = sum(s.won for s in shapes), sum(s.lost for s in shapes)
@@ -158,18 +175,18 @@ def _luck(shapes: Sequence[Judged], merit: tuple[int, int]) -> str | None:
         return None
     every = (1 << len(shapes)) - 1
     conditions = {each.members: each for each in _conditions(shapes, every)}.values()
-    results, chance, matched = [(s.won, s.barred) for s in shapes], random.Random(0), 0
+    results, chance, matched = [(s.won, s.excluded) for s in shapes], random.Random(0), 0
     for _ in range(_SHUFFLES):
         chance.shuffle(results)
-        wins, barred = map(_bits, zip(*results, strict=True))
-        matched += bool(_broadest(conditions, wins, barred, every, merit))
+        wins, excluded = map(_bits, zip(*results, strict=True))
+        matched += bool(_broadest(conditions, wins, excluded, every, score))
         if matched > _LUCK * _SHUFFLES:
             return "with so few wins, luck often gives one as good; time more shapes in and near it"
     return None
 
 
 def _widened(
-    found: Sequence[_Condition], conditions: Sequence[_Condition], barred: int
+    found: Sequence[_Condition], conditions: Sequence[_Condition], excluded: int
 ) -> list[_Condition]:
     """Moves each bound out over the held-out shapes next to it, as far as none of them lost."""
     widened = list(found)
@@ -180,13 +197,14 @@ def _widened(
             for condition in conditions
             if (condition.field, condition.operator) == (own.field, own.operator)
             and not own.members & ~condition.members
-            and not condition.members & others & barred
+            and not condition.members & others & excluded
         ]
         widened[index] = max([own, *looser], key=lambda c: (c.members & others).bit_count())
     return widened
 
 
 def _members(conditions: Iterable[_Condition]) -> int:
+    """The set of shapes that pass all the conditions."""
     members = -1
     for condition in conditions:
         members &= condition.members
@@ -194,5 +212,6 @@ def _members(conditions: Iterable[_Condition]) -> int:
 
 
 def _bits(truths: Iterable[bool]) -> int:
+    """The set of the positions at which `truths` is true."""
     array = truths if isinstance(truths, np.ndarray) else np.fromiter(truths, bool)
     return int.from_bytes(np.packbits(array, bitorder="little").tobytes(), "little")

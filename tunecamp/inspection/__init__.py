@@ -1,1 +1,1 @@
-"""What the compiler made of a kernel: its resources, and the instructions of its hot loop."""
+"""Shows what the compiler made of a kernel: its resources, and the instructions of its hot loop."""

@@ -1,11 +1,10 @@
-"""Finds a kernel's loops in its control flow, and the one where the time goes.
+"""Finds the loops in a kernel's control flow, and the hot loop, in which most of the time goes.
 
-A backward branch is not enough to go by: compilers put a barrier's retry after the kernel's end,
-and jump back from there. So a loop is a strongly connected set of instructions, and its inner loops
-are those that remain once the branches to its head are cut.
+A backward branch does not always mean a loop, because compilers put the retry of a barrier after
+the end of the kernel and jump back from there. A loop is therefore taken to be a strongly connected
+set of instructions. Its inner loops are those that remain when the branches to its head are
+removed.
 """
-
-from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,40 +14,39 @@ from typing import TypeAlias
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from tunecamp.inspection.listing import Kind, Listing
+from tunecamp.devices.listing import InstructionKind, Listing
 
 _Edge: TypeAlias = tuple[int, int]
 
-_SIGNS_OF_WORK: tuple[tuple[Kind, ...], ...] = (("matrix",), ("global", "shared"))
+_IDLE_KINDS = ("control", "barrier", "wait")
+_KINDS_OF_WORK: tuple[tuple[InstructionKind, ...], ...] = (("matrix",), ("global", "shared"))
 
 
 @dataclass(frozen=True)
 class Loop:
+    """A loop of a kernel. An outermost loop has a `depth` of 1."""
+
     depth: int
     members: Sequence[int]
-    """Indices in the listing, those of inner loops included."""
+    """The indices of its instructions in the listing, including those of its inner loops."""
 
 
 def find_loops(listing: Listing) -> list[Loop]:
-    """In the order of their first instructions. Loops that only wait or idle are left out."""
+    """Returns the loops in the order of their first instructions, except those that only wait."""
     edges = list(_edges(listing))
     loops = _nested(edges, edges, len(listing.instructions), 1)
-    idle = ("control", "barrier", "wait")
-    working = (
-        loop
-        for loop in loops
-        if any(listing.instructions[i].kind not in idle for i in loop.members)
-    )
+    kinds = [instruction.kind for instruction in listing.instructions]
+    working = (loop for loop in loops if any(kinds[i] not in _IDLE_KINDS for i in loop.members))
     return sorted(working, key=lambda loop: (loop.members[0], loop.depth))
 
 
 def hot_loop(listing: Listing, loops: Sequence[Loop]) -> Loop | None:
-    """The deepest with matrix instructions; or else with memory accesses; or else any."""
+    """Returns the deepest loop that has matrix instructions, else memory accesses, else any."""
 
-    def count(loop: Loop, kinds: Sequence[Kind]) -> int:
+    def count(loop: Loop, kinds: Sequence[InstructionKind]) -> int:
         return sum(listing.instructions[index].kind in kinds for index in loop.members)
 
-    for kinds in _SIGNS_OF_WORK:
+    for kinds in _KINDS_OF_WORK:
         if ranks := {i: (x.depth, n) for i, x in enumerate(loops) if (n := count(x, kinds))}:
             return loops[max(ranks, key=ranks.__getitem__)]
     return max(loops, key=lambda loop: (loop.depth, len(loop.members)), default=None)
@@ -77,6 +75,5 @@ def _nested(edges: list[_Edge], every_edge: list[_Edge], size: int, depth: int) 
         entries = (b for a, b in every_edge if b in members and a not in members)
         head = min(entries, default=min(members))
         yield Loop(depth, sorted(members))
-        yield from _nested(
-            [edge for edge in inside if edge[1] != head], every_edge, size, depth + 1
-        )
+        inner = [edge for edge in inside if edge[1] != head]
+        yield from _nested(inner, every_edge, size, depth + 1)

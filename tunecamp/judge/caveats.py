@@ -1,17 +1,17 @@
-"""What limits a campaign's claims. The summary, the report and the manifest all say these."""
-
-from __future__ import annotations
+"""Finds the caveats on a campaign's results, which the summary, report and manifest all list."""
 
 from collections.abc import Iterator, Sequence
 
+from tunecamp.errors import first_few
+from tunecamp.jobs import config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.rule import concessions
 from tunecamp.judge.verdict import Verdict
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
-from tunecamp.store.state import State, config_id
+from tunecamp.store.state import State
 
-_OTHER_SPEED = 1.5
+_NOTABLE_SLOWDOWN = 1.5
 BACK_TO_BACK = (
     "Calls were timed back to back. A kernel that uses programmatic dependent launch then overlaps "
     'its own previous call, and looks faster than it is. Set `spacing = "apart"` under [timing] '
@@ -22,23 +22,28 @@ BACK_TO_BACK = (
 def caveats(
     state: State, rows: Sequence[Row], verdicts: Sequence[Verdict], rule: Rule
 ) -> list[str]:
+    """Every caveat, as a sentence or two. `rows` are the rows on which the verdicts rest."""
     claims = [row for row in rows if row.stage == "confirm"]
     return [
         *state.notes,
         *state.sweep_notes,
-        *_of_protocol(state, rule),
-        *_of_machine(state, claims),
-        *_of_stacks(state, rows),
-        *_of_donor(state, verdicts),
-        *_of_losses(verdicts, rule),
-        *_of_unrepeatable(verdicts),
+        *_about_protocol(state, rule),
+        *_about_machine(state, claims),
+        *_about_cards(state, rows),
+        *_about_stacks(state, rows),
+        *_about_donor(state, verdicts),
+        *_about_losses(verdicts, rule),
+        *_about_unrepeatable(verdicts),
     ]
 
 
-def once_wrong(state: State, wrong: Sequence[Row], verdicts: Sequence[Verdict]) -> Iterator[str]:
-    """A wrong result does not count once the source, software or timing has changed.
+def past_wrong_results(
+    state: State, wrong: Sequence[Row], verdicts: Sequence[Verdict]
+) -> Iterator[str]:
+    """Warns of each shipped config that gave a wrong result in rows which no longer count.
 
-    The change may have been the fix. But a race shows only sometimes, so a reviewer is told.
+    Rows stop counting when the source, the software or the timing changes, and that change may have
+    fixed the fault. But a race condition shows only sometimes, so a reviewer should still know.
     """
     current = {stack.setup for stack in state.confirming.values()}
     arms = {
@@ -59,24 +64,20 @@ def once_wrong(state: State, wrong: Sequence[Row], verdicts: Sequence[Verdict]) 
         else:
             when = f"on Triton {row.triton}, in measurements that no longer count"
         yield (
-            f"The config {row.config}, which ships in {_first_of(entries)}, once gave a wrong "
+            f"The config {row.config}, which ships in {first_few(entries)}, once gave a wrong "
             f"result {when}, for {row.problem}: {row.reason}."
         )
 
 
-def _first_of(entries: Sequence[str]) -> str:
-    return entries[0] + (f" and {len(entries) - 1} more" if len(entries) > 1 else "")
-
-
-def _of_unrepeatable(verdicts: Sequence[Verdict]) -> Iterator[str]:
+def _about_unrepeatable(verdicts: Sequence[Verdict]) -> Iterator[str]:
     if entries := [v.entry.id for v in verdicts if v.status == "tuned" and v.repeatable is False]:
         yield (
-            f"The results of the tuned config of {_first_of(entries)} were always within the "
+            f"The results of the tuned config of {first_few(entries)} were always within the "
             "tolerance, but did not repeat bit for bit."
         )
 
 
-def _of_protocol(state: State, rule: Rule) -> Iterator[str]:
+def _about_protocol(state: State, rule: Rule) -> Iterator[str]:
     if state.tuning.rounds is not None and len(state.confirming) == 1:
         yield "One stack only: no gain was checked on other software."
     if state.tuning.instrument.spacing == "back_to_back":
@@ -89,22 +90,32 @@ def _of_protocol(state: State, rule: Rule) -> Iterator[str]:
         yield f"Failures up to row {state.retried_up_to} were tried again on request."
 
 
-def _of_machine(state: State, claims: Sequence[Row]) -> Iterator[str]:
-    if state.tuning.identity.backend == "cpu":
+def _about_machine(state: State, claims: Sequence[Row]) -> Iterator[str]:
+    if not state.tuning.identity.traits.real_times:
         yield "These times are from Triton's interpreter, and predict nothing about a GPU."
         return
     if bound := sum(row.host_bound for row in claims):
         yield f"{bound} of {len(claims)} comparisons timed the host's launch cost, not the kernel."
-    if blind := [
+    if unwatched := [
         row.baseline_us for row in claims if row.other_processes is None and row.baseline_us
     ]:
         yield "Other processes on the card could not be seen, so a steady load would go unnoticed."
-        if (spread := max(blind) / min(blind)) >= _OTHER_SPEED:
+        if (spread := max(unwatched) / min(unwatched)) >= _NOTABLE_SLOWDOWN:
             yield f"The machine was {spread:.1f}× slower in some runs than in others."
 
 
-def _of_stacks(state: State, rows: Sequence[Row]) -> Iterator[str]:
-    """A stack that is itself broken rejects every candidate, and they would get the blame."""
+def _about_cards(state: State, rows: Sequence[Row]) -> Iterator[str]:
+    """Warns of rows from another card of the same model, which format 1 cannot prove foreign."""
+    named = {stack.identity.card for stack in state.stacks.values()}
+    if rows and not state.checkpoint and named.isdisjoint(row.card for row in rows):
+        yield (
+            "No measurement is from the card that campaign.json names. Either the finished "
+            "campaign was run again on another card, or measurements.parquet is another run's."
+        )
+
+
+def _about_stacks(state: State, rows: Sequence[Row]) -> Iterator[str]:
+    """Warns of a stack on which nothing ran, since it makes every candidate look invalid."""
     for name, stack in state.confirming.items():
         setup = stack.setup
         own = [row for row in rows if row.setup == setup and row.stage != "limit"]
@@ -115,17 +126,18 @@ def _of_stacks(state: State, rows: Sequence[Row]) -> Iterator[str]:
             )
 
 
-def _of_donor(state: State, verdicts: Sequence[Verdict]) -> Iterator[str]:
+def _about_donor(state: State, verdicts: Sequence[Verdict]) -> Iterator[str]:
+    """Warns of inherited configs that were wrong, crashed or hung on another shape."""
     kept: dict[str, list[str]] = {}
     for verdict in verdicts:
         if verdict.status == "inherited" and (suspicion := state.pick(verdict.entry).suspicion):
             kept.setdefault(suspicion, []).append(verdict.entry.id)
     for suspicion, entries in kept.items():
-        yield f"Inherited by {_first_of(entries)} is {suspicion}."
+        yield f"Inherited by {first_few(entries)} is {suspicion}."
 
 
-def _of_losses(verdicts: Sequence[Verdict], rule: Rule) -> Iterator[str]:
-    """The rule `plain` looks at one dtype and layout only."""
+def _about_losses(verdicts: Sequence[Verdict], rule: Rule) -> Iterator[str]:
+    """Warns of tuned entries that lose in some case, as the rule `plain` allows."""
     losses = [
         (worst.gain, f"{verdict.entry.id}, for {worst.case} on stack '{worst.stack}'")
         for verdict in verdicts

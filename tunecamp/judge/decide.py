@@ -1,22 +1,22 @@
-"""Every entry's verdict, from the records and a rule."""
-
-from __future__ import annotations
+"""Works out every entry's verdict from the records and a rule."""
 
 import statistics
 from collections.abc import Iterable, Sequence
 
 from tunecamp.family import Config
-from tunecamp.judge.evidence import Evidence, Trial
+from tunecamp.jobs import DONOR_INVALID
+from tunecamp.judge.evidence import CaseRepeats, Evidence
 from tunecamp.judge.rule import Failed, Series, bar, claim, failed_conditions
 from tunecamp.judge.stats import interval, row_gain
-from tunecamp.judge.verdict import CaseGain, StackGain, Standing, Verdict
+from tunecamp.judge.verdict import CaseGain, Reason, StackGain, Verdict
 from tunecamp.judge.vote import vote
 from tunecamp.settings import Rule
-from tunecamp.store.row import DONOR_INVALID, Row
+from tunecamp.store.row import Row
 from tunecamp.store.state import TUNING_STACK, PlannedEntry, PlannedRoute
 
 
 def decide(evidence: Evidence, rule: Rule) -> list[Verdict]:
+    """The verdicts in the plan's order. Pins are decided first, since they may vote on buckets."""
     entries = evidence.state.entries
     pins = {entry.id: measured(entry, evidence, rule) for entry in entries if entry.pinned}
     ballots = list(pins.values())
@@ -24,6 +24,7 @@ def decide(evidence: Evidence, rule: Rule) -> list[Verdict]:
 
 
 def _fallback(entry: PlannedEntry, pins: list[Verdict], evidence: Evidence, rule: Rule) -> Verdict:
+    """The verdict on a bucket or `any`, by the method that the rule's `fallback` names."""
     # A donor's config that is known not to work is replaced whatever the rule says.
     if rule.fallback == "measured" or evidence.state.pick(entry).donor_failure or not entry.readers:
         return measured(entry, evidence, rule)
@@ -33,6 +34,7 @@ def _fallback(entry: PlannedEntry, pins: list[Verdict], evidence: Evidence, rule
 
 
 def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
+    """The verdict on an entry from the confirming repeats of its own candidate."""
     pick = evidence.state.pick(entry)
     if entry.unmeasured or pick.unmeasured:
         return Verdict(entry, "inherited", "not_measured", entry.unmeasured or pick.unmeasured)
@@ -48,19 +50,15 @@ def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
 
     series = _series(entry, trials, evidence, rule)
     donor_failure = pick.donor_failure or _donor_failure(entry, trials)
-    if donor_failure and (spoilt := [r for t in trials for r in t.made if r.status != "ok"]):
-        detail = f"{donor_failure}, and its rival: {_told(spoilt[0].stack, spoilt[0])}"
+    if donor_failure and (broken := [r for t in trials for r in t.made if r.status != "ok"]):
+        detail = f"{donor_failure}, and its rival: {_describe_failure(broken[0].stack, broken[0])}"
         return Verdict(entry, "unresolved", "no_valid_config", detail)
     failed = [] if donor_failure else _unmeasured(trials) or failed_conditions(series, rule)
-    status: Standing = "inherited" if failed else "tuned"
+    accepted: Reason = "replaces_invalid_donor" if donor_failure else "confirmed"
     return Verdict(
         entry,
-        status,
-        failed[0].condition
-        if failed
-        else "replaces_invalid_donor"
-        if donor_failure
-        else "confirmed",
+        "inherited" if failed else "tuned",
+        failed[0].condition if failed else accepted,
         "; ".join(each.detail for each in failed[:3]) or donor_failure or pick.remark,
         config,
         failed,
@@ -71,12 +69,13 @@ def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
     )
 
 
-def _repeatable(trials: Iterable[Trial]) -> bool | None:
+def _repeatable(trials: Iterable[CaseRepeats]) -> bool | None:
     known = [row.repeatable for trial in trials for row in trial.made if row.repeatable is not None]
     return all(known) if known else None
 
 
 def _without_contender(entry: PlannedEntry, evidence: Evidence) -> Verdict:
+    """The verdict on an entry whose sweep found no candidate, or whose candidates all failed."""
     pick = evidence.state.pick(entry)
     failed = [each for config in pick.candidates for each in _faults(entry, config, evidence)]
     detail = "; ".join(each.detail for each in failed[:3]) or pick.remark
@@ -89,22 +88,29 @@ def _without_contender(entry: PlannedEntry, evidence: Evidence) -> Verdict:
 
 
 def _faults(entry: PlannedEntry, config: Config, evidence: Evidence) -> list[Failed]:
+    """The reasons for which a candidate was ruled out, whatever its speed."""
     faults = [
-        Failed("invalid" if stack == TUNING_STACK else "invalid_on_other_stack", _told(stack, row))
+        Failed(
+            "invalid" if stack == TUNING_STACK else "invalid_on_other_stack",
+            _describe_failure(stack, row),
+        )
         for stack, row in evidence.failures(entry, config)
     ]
     if not faults and (row := evidence.unsafe(entry.family, config)):
-        return [Failed("unsafe_on_other_shape", _told(row.stack, row))]
+        return [Failed("unsafe_on_other_shape", _describe_failure(row.stack, row))]
     return faults
 
 
-def _told(stack: str, row: Row) -> str:
+def _describe_failure(stack: str, row: Row) -> str:
     return f"{row.status} on stack '{stack}' for {row.problem} ({row.reason})"
 
 
-def _donor_failure(entry: PlannedEntry, trials: Iterable[Trial]) -> str:
-    """A config that passed the sweep's check must be caught giving a wrong result. Routes have had
-    no such check, so today's may also fail in every repeat."""
+def _donor_failure(entry: PlannedEntry, trials: Iterable[CaseRepeats]) -> str:
+    """Describes a failure of the donor's config during confirmation, or is empty if there is none.
+
+    The config passed the sweep's check, so only a wrong result counts against it now. A route has
+    had no such check, so the current route also counts as failed if it fails in every repeat.
+    """
     for trial in (trial for trial in trials if trial.stack == TUNING_STACK):
         never_works = all(row.donor_status in DONOR_INVALID for row in trial.made)
         for row in trial.made:
@@ -115,12 +121,16 @@ def _donor_failure(entry: PlannedEntry, trials: Iterable[Trial]) -> str:
     return ""
 
 
-def _unmeasured(trials: Iterable[Trial]) -> list[Failed]:
-    """Where the donor's config is invalid on another stack, working at all is no regression."""
+def _unmeasured(trials: Iterable[CaseRepeats]) -> list[Failed]:
+    """Reports the first repeat that gave no gain.
+
+    A stack other than the tuning one is excused if the donor's config never works on it, because a
+    candidate that works there at all is no regression.
+    """
     for trial in trials:
         for row in trial.made:
             if row.status != "ok":
-                return [Failed("not_measured", _told(trial.stack, row))]
+                return [Failed("not_measured", _describe_failure(trial.stack, row))]
             excused = trial.stack != TUNING_STACK and all(
                 each.donor_status in DONOR_INVALID for each in trial.made
             )
@@ -131,14 +141,14 @@ def _unmeasured(trials: Iterable[Trial]) -> list[Failed]:
 
 
 def _series(
-    entry: PlannedEntry, trials: Iterable[Trial], evidence: Evidence, rule: Rule
+    entry: PlannedEntry, trials: Iterable[CaseRepeats], evidence: Evidence, rule: Rule
 ) -> list[Series]:
-    """One for each trial whose every repeat has a gain."""
+    """The gains and the noise for each stack and case in which every repeat gave a gain."""
     claimed, series = {case.id for case in entry.claim}, []
     for trial in trials:
         gains = [gain for row in trial.made if (gain := row_gain(row))]
         if len(gains) == len(trial.rows):
-            noise = evidence.noise.behind(trial.made, rule.controls)
+            noise = evidence.noise.worst_for(trial.made, rule.controls)
             series.append(
                 Series(trial.stack, trial.case.id, trial.case.id in claimed, gains, noise)
             )
@@ -149,11 +159,11 @@ def _interval(gains: Sequence[float], series: Iterable[Series]) -> tuple[float, 
     return interval(gains, max((s.noise.p95 for s in series if s.noise), default=None))
 
 
-def _rows_of(series: Series, trials: Sequence[Trial]) -> list[Row]:
+def _rows_of(series: Series, trials: Sequence[CaseRepeats]) -> list[Row]:
     return next(t for t in trials if (t.stack, t.case.id) == (series.stack, series.case)).made
 
 
-def _case_gain(series: Series, trials: Sequence[Trial]) -> CaseGain:
+def _case_gain(series: Series, trials: Sequence[CaseRepeats]) -> CaseGain:
     rows = _rows_of(series, trials)
     return CaseGain(
         series.stack,
@@ -165,7 +175,8 @@ def _case_gain(series: Series, trials: Sequence[Trial]) -> CaseGain:
     )
 
 
-def _stack_gains(series: Sequence[Series], trials: Sequence[Trial]) -> dict[str, StackGain]:
+def _stack_gains(series: Sequence[Series], trials: Sequence[CaseRepeats]) -> dict[str, StackGain]:
+    """The gain over the claimed cases together, on each stack."""
     gains = {}
     for stack in dict.fromkeys(each.stack for each in series if each.claimed):
         claimed = [each for each in series if each.stack == stack and each.claimed]

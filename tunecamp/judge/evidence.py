@@ -1,26 +1,33 @@
-"""A campaign's confirming measurements, arranged by entry."""
-
-from __future__ import annotations
+"""Indexes a campaign's confirming measurements, so that they can be looked up by entry."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tunecamp.family import Config
+from tunecamp.jobs import INVALID, UNSAFE, Case, Key, Stage, config_id
 from tunecamp.judge.noise import NoiseFloor
-from tunecamp.store.row import INVALID, UNSAFE, Key, Row, Stage
-from tunecamp.store.state import Case, PlannedEntry, State, config_id
+from tunecamp.store.row import Row
+from tunecamp.store.state import PlannedEntry, State
 
 STAGES: tuple[Stage, ...] = ("limit", "pilot", "control", "confirm")
-"""Verdicts read these alone. The samples that picked a winner have no say in accepting it."""
+"""The only stages that verdicts read. The samples that chose a candidate would flatter it."""
 
 
-def has_a_say(row: Row) -> bool:
-    """A pilot chose the rounds, so its times have none. What it shows to be unsafe still is."""
+def counts_as_evidence(row: Row) -> bool:
+    """Whether a row of one of the `STAGES` counts in verdicts.
+
+    A pilot's times do not count, because they were used to choose the number of rounds. A pilot in
+    which a config was wrong, crashed or hung does count.
+    """
     return row.stage != "pilot" or any(unsafe_arms(row))
 
 
 def unsafe_arms(row: Row) -> Iterator[Row]:
-    """One entry's donor may be another's candidate. Each arm is given as a row of its own."""
+    """Yields a row for each of the row's two configs that was wrong, crashed or hung.
+
+    The donor's config is given as if it were the row's own, because it may be another entry's
+    candidate.
+    """
     if row.status in UNSAFE:
         yield row
     if row.donor_config and row.donor_status in UNSAFE:
@@ -30,8 +37,8 @@ def unsafe_arms(row: Row) -> Iterator[Row]:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A candidate's repeats of one case on one stack. None stands for one not yet made."""
+class CaseRepeats:
+    """A candidate's repeats of one case on one stack. A repeat that is missing is None."""
 
     stack: str
     case: Case
@@ -39,10 +46,13 @@ class Trial:
 
     @property
     def made(self) -> list[Row]:
+        """The repeats that have been measured."""
         return [row for row in self.rows if row is not None]
 
 
 class Evidence:
+    """The rows on which verdicts rest, from the stacks that have not been withdrawn."""
+
     def __init__(self, state: State, rows: Iterable[Row], repeats: int) -> None:
         self.state = state
         self._setups = {name: stack.setup for name, stack in state.confirming.items()}
@@ -53,7 +63,8 @@ class Evidence:
         self._rows = {(row.setup, row.key): row for row in counting}
         self._unsafe = {(a.family, a.config): a for row in counting for a in unsafe_arms(row)}
 
-    def trials(self, entry: PlannedEntry, config: Config) -> Iterator[Trial]:
+    def trials(self, entry: PlannedEntry, config: Config) -> Iterator[CaseRepeats]:
+        """The config's repeats on each stack, for each case on which the entry is checked."""
         identity, rival = config_id(config), self.state.rival(entry)
         donor = None if rival is None else config_id(rival)
         for stack, setup in self._setups.items():
@@ -62,12 +73,13 @@ class Evidence:
                     Key("confirm", entry.family, case.id, identity, donor, repeat, 0)
                     for repeat in range(self.repeats)
                 )
-                yield Trial(stack, case, [self._rows.get((setup, key)) for key in keys])
+                yield CaseRepeats(stack, case, [self._rows.get((setup, key)) for key in keys])
 
     def failures(self, entry: PlannedEntry, config: Config) -> list[tuple[str, Row]]:
         """For each stack on which the config cannot serve the entry, a row that shows it."""
         found: dict[str, Row] = {}
-        replacing = self.state.rival(entry) is None  # Then it must be seen to work, everywhere.
+        # A config that replaces an invalid donor must work in every repeat on every stack.
+        replacing = self.state.rival(entry) is None
         for trial in self.trials(entry, config):
             for row in trial.made:
                 if row.status in INVALID or (replacing and row.status != "ok"):
@@ -86,6 +98,7 @@ class Evidence:
         return None
 
     def launches_at_limit(self, entry: PlannedEntry, config: Config) -> bool:
+        """Whether the config launched for the largest M that the bucket serves."""
         if entry.limit is None:
             return True
         key = Key("limit", entry.family, entry.limit.id, config_id(config), None, 0, 0)

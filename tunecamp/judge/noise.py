@@ -1,4 +1,7 @@
-"""The noise floor: how far from 1.0 the donor lands when it is timed against itself."""
+"""Estimates the noise floor from the controls, in which the donor is timed against itself.
+
+A control's true gain is 1.0, so the spread of the controls shows what gain noise alone can give.
+"""
 
 from __future__ import annotations
 
@@ -11,28 +14,31 @@ from tunecamp.judge.stats import row_gain
 from tunecamp.store.row import Row
 
 BANDS = {"<10us": 10.0, "10-100us": 100.0, "100-500us": 500.0, ">=500us": float("inf")}
-"""Each latency band's upper end. Noise differs between bands, so each has its own bar."""
+"""The upper end of each latency band, in µs. Noise depends on latency, so bands are kept apart."""
 
 
 OWN_CONTROLS = 20
-"""So many controls of one run speak for that run."""
+"""The number of controls that one run needs before its own noise is estimated."""
 
 ROUTE_POOL = "route "
-"""Goes before a band's name for whole routes, which have controls of their own."""
+"""The prefix of a band's name in the controls of whole routes, which are kept separately."""
 
 
 def band_of(donor_us: float) -> str:
+    """The name of the latency band that a time falls in."""
     return next(band for band, end_us in BANDS.items() if donor_us < end_us)
 
 
 @dataclass(frozen=True)
 class Noise:
+    """The number of controls in a group, and percentiles of their gains."""
+
     controls: int
     p50: float
-    """Of the ratios as measured. Anything but 1.0 is a bias towards one arm."""
+    """The median of the gains as measured. A value other than 1.0 shows a bias towards one arm."""
     p90: float
     p95: float
-    """These two are of the ratios pooled with their reciprocals: a control has no right way up."""
+    """`p90` and `p95` pool the gains with their reciprocals, because both arms are the same."""
 
     @classmethod
     def of(cls, ratios: Sequence[float]) -> Noise | None:
@@ -44,6 +50,12 @@ class Noise:
 
 
 class NoiseFloor:
+    """The controls of a campaign, grouped by scope.
+
+    A scope is a setup, optionally narrowed to a latency band, then to a card, and then to one run,
+    which is identified by the guard's baseline (`Row.level`).
+    """
+
     def __init__(self, rows: Iterable[Row]) -> None:
         self._ratios: dict[tuple[str | None, ...], list[float]] = defaultdict(list)
         self._known: dict[tuple[str | None, ...], Noise | None] = {}
@@ -54,13 +66,13 @@ class NoiseFloor:
                     self._ratios[scope[:depth]].append(gain)
 
     def of(self, *scope: str | None) -> Noise | None:
-        """The noise of a setup; or of its band; or of that on one card; or under one baseline."""
+        """The noise in a scope, or None if the scope has no controls."""
         if scope not in self._known:
             self._known[scope] = Noise.of(self.ratios(*scope))
         return self._known[scope]
 
     def by_band(self, setup: str) -> dict[str, Noise]:
-        """The bands that have controls, those of routes last."""
+        """The noise of each band that has controls. The bands of routes come last."""
         bands = (*BANDS, *(ROUTE_POOL + band for band in BANDS))
         return {band: noise for band in bands if (noise := self.of(setup, band))}
 
@@ -68,15 +80,15 @@ class NoiseFloor:
         return self._ratios.get(scope, [])
 
     def share_under(self, gain: float, *scope: str | None) -> float:
-        """How many of the controls, pooled with their reciprocals, fall short of `gain`."""
+        """The share of the controls, pooled with their reciprocals, that fall short of `gain`."""
         ratios = self.ratios(*scope)
         return sum((ratio < gain) + (1 / ratio < gain) for ratio in ratios) / (2 * len(ratios))
 
-    def behind(self, rows: Iterable[Row], controls: int) -> Noise | None:
-        """The worst noise under any of `rows`.
+    def worst_for(self, rows: Iterable[Row], controls: int) -> Noise | None:
+        """The worst noise that applies to any of `rows`, or None if one of them has no controls.
 
-        A card that was left before it had enough controls of its own is judged with those of all
-        the cards. A run that was noisier than the others raises the bar for its own rows.
+        A card that has fewer than `controls` controls is judged by those of all cards together. A
+        run that was noisier than the others is judged by its own.
         """
         found = []
         for row in rows:

@@ -1,6 +1,4 @@
-"""Which keys a routing table pins, from the verdicts on their routes."""
-
-from __future__ import annotations
+"""Decides which keys a routing table pins, from the verdicts on their routes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +11,14 @@ from tunecamp.store.state import TUNING_STACK, PlannedRoute
 
 
 @dataclass(frozen=True)
-class Contest:
-    """One route against today's, in one dtype."""
+class RouteComparison:
+    """The verdict on one route, which was timed against the current route in one dtype."""
 
     planned: PlannedRoute
     verdict: Verdict
 
     def evidence(self) -> dict[str, Any]:
+        """The comparison as the manifest records it."""
         verdict = self.verdict
         own = next((case for case in verdict.cases if case.stack == TUNING_STACK), None)
         return {
@@ -39,11 +38,14 @@ class Contest:
 
 @dataclass(frozen=True)
 class RoutedKey:
-    contests: list[Contest]
+    """All the comparisons for one key of a routing table."""
+
+    comparisons: list[RouteComparison]
 
     @property
-    def deciding(self) -> list[Contest]:
-        return [contest for contest in self.contests if contest.planned.move]
+    def deciding(self) -> list[RouteComparison]:
+        """The comparisons that can change the table. The others are only reported."""
+        return [comparison for comparison in self.comparisons if comparison.planned.move]
 
     @property
     def planned(self) -> PlannedRoute:
@@ -51,28 +53,35 @@ class RoutedKey:
 
     @property
     def pending(self) -> bool:
-        return any(contest.verdict.status == "pending" for contest in self.contests)
+        return any(comparison.verdict.status == "pending" for comparison in self.comparisons)
 
     @property
     def moves(self) -> bool:
-        return all(contest.verdict.status == "tuned" for contest in self.deciding)
+        """Whether the key changes its route, which needs a win in every deciding comparison."""
+        return all(comparison.verdict.status == "tuned" for comparison in self.deciding)
 
     @property
     def pinned(self) -> bool:
+        """Whether the emitted table holds the key."""
         return self.moves == (self.planned.move == "pin")
 
     @property
     def reason(self) -> str:
-        lost = [contest.verdict for contest in self.deciding if contest.verdict.status != "tuned"]
-        return (lost or [self.deciding[0].verdict])[0].reason
+        """The reason of the first deciding comparison that lost, or else of the first one."""
+        verdicts = [comparison.verdict for comparison in self.deciding]
+        return next((each for each in verdicts if each.status != "tuned"), verdicts[0]).reason
 
     def evidence(self) -> dict[str, Any]:
-        return {"moves": self.moves, "routes": [contest.evidence() for contest in self.contests]}
+        return {
+            "moves": self.moves,
+            "routes": [comparison.evidence() for comparison in self.comparisons],
+        }
 
 
 def decide_routes(evidence: Evidence, rule: Rule) -> list[RoutedKey]:
-    keys: dict[tuple[str, str | None], list[Contest]] = {}
+    """Judges every planned route, and groups the verdicts by key."""
+    keys: dict[tuple[str, str | None], list[RouteComparison]] = {}
     for planned in evidence.state.routes:
-        contest = Contest(planned, measured(planned, evidence, rule))
-        keys.setdefault((planned.table, planned.key), []).append(contest)
-    return [RoutedKey(contests) for contests in keys.values()]
+        comparison = RouteComparison(planned, measured(planned, evidence, rule))
+        keys.setdefault((planned.table, planned.key), []).append(comparison)
+    return [RoutedKey(comparisons) for comparisons in keys.values()]

@@ -1,14 +1,17 @@
-"""Gains and their intervals. All work is on log ratios, where 2× and ½× are mirror images."""
+"""Computes gains and their confidence intervals.
 
-from __future__ import annotations
+Everything works on the logarithms of ratios, so that twice as fast and half as fast weigh the same.
+"""
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tunecamp.store.row import Row
 
 CONFIDENCE = 0.95
+
+geomean = statistics.geometric_mean
 
 
 def log_ratios(donor_us: Sequence[float], config_us: Sequence[float]) -> list[float]:
@@ -27,14 +30,14 @@ def paired_gain(donor_us: Sequence[float], config_us: Sequence[float]) -> float:
 
 
 def row_gain(row: Row) -> float | None:
-    """From the raw samples; None unless both arms were timed and believed."""
+    """The row's gain from its raw samples, or None unless both configs have valid times."""
     if row.status != "ok" or not row.samples_us or not row.donor_samples_us:
         return None
     return paired_gain(row.donor_samples_us, row.samples_us)
 
 
 def standard_error(row: Row) -> float:
-    """Of the log of a row's gain, or of its time if it has no donor, from its own rounds."""
+    """The standard error, over a row's rounds, of its log gain, or log time if it has no donor."""
     samples_us = row.samples_us or []
     ratios = log_ratios(row.donor_samples_us or [1.0] * len(samples_us), samples_us)
     if len(ratios) < 2:
@@ -45,24 +48,20 @@ def standard_error(row: Row) -> float:
     return sigma / math.sqrt(len(ratios))
 
 
-def geomean(values: Iterable[float]) -> float:
-    return statistics.geometric_mean(values)
-
-
 def interval(gains: Sequence[float], noise_p95: float | None) -> tuple[float, float] | None:
-    """Student's interval for the gain behind independent repeats; None for fewer than two.
+    """Student's interval for the true gain, or None if there are fewer than two repeats.
 
     Rounds of one repeat share a process and a placement of buffers, so only whole repeats count as
     independent. A few of them can agree by luck, so the interval is never narrower than the
     controls imply.
     """
-    from scipy.special import ndtri, stdtrit
-
     if len(gains) < 2:
         return None
+    from scipy.special import ndtri, stdtrit  # SciPy is slow to import.
+
     logs, level = [math.log(gain) for gain in gains], (1 + CONFIDENCE) / 2
     centre, freedom = statistics.fmean(logs), len(logs) - 1
-    # statistics.stdev works in exact fractions, and a campaign has thousands of intervals.
+    # statistics.stdev works in exact fractions, which is too slow for thousands of intervals.
     deviation = math.dist(logs, [centre] * len(logs)) / math.sqrt(freedom)
     observed = float(stdtrit(freedom, level)) * deviation
     implied = float(ndtri(level) / ndtri(0.95)) * math.log(noise_p95 or 1.0)
@@ -70,15 +69,16 @@ def interval(gains: Sequence[float], noise_p95: float | None) -> tuple[float, fl
     return math.exp(centre - half), math.exp(centre + half)
 
 
-def without_strays(gains: Sequence[float]) -> list[float]:
-    """In order, less as many at each end as a sign test of their median can spare.
+def without_outliers(gains: Sequence[float]) -> list[float]:
+    """The sorted gains that lie within the sign test's confidence interval for their median.
 
-    That is none of up to eight, one of nine, and two of twelve. It assumes no distribution.
+    This drops none of up to eight gains, one at each end of nine, and two at each end of twelve. It
+    assumes no distribution.
     """
     count = len(gains)
     if count < 2:  # Single timings are common, and need not wait for scipy.
         return list(gains)
     from scipy.special import bdtr
 
-    spared = max(0, int((bdtr(range(count), count, 0.5) <= (1 - CONFIDENCE) / 2).sum()) - 1)
-    return sorted(gains)[spared : count - spared]
+    dropped = max(0, int((bdtr(range(count), count, 0.5) <= (1 - CONFIDENCE) / 2).sum()) - 1)
+    return sorted(gains)[dropped : count - dropped]

@@ -1,6 +1,4 @@
-"""What became of an entry, and why."""
-
-from __future__ import annotations
+"""The verdict on an entry: what became of it, why, and on what evidence."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -9,8 +7,8 @@ from tunecamp.family import Config
 from tunecamp.judge.rule import Condition, Failed
 from tunecamp.store.state import PlannedEntry
 
-Standing: TypeAlias = Literal["tuned", "inherited", "pending", "unresolved"]
-"""`pending` waits for measurements; `unresolved` has no config that works, not even the donor's."""
+EntryStatus: TypeAlias = Literal["tuned", "inherited", "pending", "unresolved"]
+"""A `pending` entry still needs measurements. An `unresolved` one has no config that works."""
 
 Reason: TypeAlias = (
     Condition
@@ -42,12 +40,15 @@ MEANINGS: dict[Reason, str] = {
     "no_valid_config": "no config works, not even the donor's",
     "not_confirmed": "repeats are still to be made",
 }
-"""Of the reasons for which an entry is not tuned."""
+"""A plain explanation of each reason for which an entry is not tuned."""
 
 
 @dataclass(frozen=True)
 class StackGain:
-    """A candidate's claim as one stack saw it. The resources are those of its first case."""
+    """A candidate's gain over its claimed cases on one stack.
+
+    The registers and spills are those of the first case.
+    """
 
     gain: float
     interval: tuple[float, float] | None
@@ -60,6 +61,8 @@ class StackGain:
 
 @dataclass(frozen=True)
 class CaseGain:
+    """A candidate's gain and median times for one case on one stack."""
+
     stack: str
     case: str
     gain: float
@@ -70,8 +73,10 @@ class CaseGain:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The decision on one entry. `bar` is the median gain that its candidate had to reach."""
+
     entry: PlannedEntry
-    status: Standing
+    status: EntryStatus
     reason: Reason
     detail: str = ""
     candidate: Config | None = None
@@ -85,15 +90,16 @@ class Verdict:
 
     @property
     def config(self) -> Config:
-        """What the table will hold."""
+        """The config that the emitted table will hold."""
         return self.candidate if self.status == "tuned" and self.candidate else self.entry.donor
 
     @property
     def worst(self) -> CaseGain | None:
+        """The stack and case in which the candidate gained least."""
         return min(self.cases, key=lambda case: case.gain, default=None)
 
     def evidence(self) -> dict[str, Any]:
-        """As the manifest holds it. What does not apply is left out."""
+        """The verdict's evidence as the manifest records it, without the fields that are empty."""
         held_out = [] if self.entry.pinned or not self.cases else self.entry.claim
         fields = {
             "detail": self.detail,

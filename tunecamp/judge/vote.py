@@ -1,25 +1,25 @@
 """The `vote` fallback: a bucket takes the config that most of its confirmed pins have."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tunecamp.jobs import config_id
 from tunecamp.judge.evidence import Evidence
 from tunecamp.judge.verdict import Verdict
 from tunecamp.settings import Rule
-from tunecamp.store.state import PlannedEntry, config_id
+from tunecamp.store.state import PlannedEntry
 
 
-def has_a_vote(pin: PlannedEntry, bucket: PlannedEntry) -> bool:
-    """A bucket hears the pins in its range of M, and an open-ended entry all of its table's."""
+def may_vote(pin: PlannedEntry, bucket: PlannedEntry) -> bool:
+    """Whether the pin's M is in the bucket's range. Every pin votes on an open-ended entry."""
     if pin.table != bucket.table or not pin.pinned or not pin.claim:
         return False
     return bucket.m_to is None or bucket.m_from <= pin.claim[0].m <= bucket.m_to
 
 
 def vote(entry: PlannedEntry, pins: Sequence[Verdict], evidence: Evidence, rule: Rule) -> Verdict:
-    ballots = [pin for pin in pins if pin.reason == "confirmed" and has_a_vote(pin.entry, entry)]
+    """The verdict on a bucket or `any`, from the verdicts on its table's pins."""
+    ballots = [pin for pin in pins if pin.reason == "confirmed" and may_vote(pin.entry, entry)]
     by_config: dict[str, list[Verdict]] = defaultdict(list)
     for ballot in ballots:
         by_config[config_id(ballot.config)].append(ballot)
@@ -32,8 +32,8 @@ def vote(entry: PlannedEntry, pins: Sequence[Verdict], evidence: Evidence, rule:
     if len(voters) < rule.min_votes or 2 * len(voters) <= len(ballots):
         return inherited(f"; a majority of at least {rule.min_votes} is needed")
     config = voters[0].config
-    if unheard := set(entry.readers).difference(*(voter.entry.readers for voter in voters)):
-        return inherited(f", but none was measured in {', '.join(sorted(unheard))}")
+    if unmeasured := set(entry.readers).difference(*(voter.entry.readers for voter in voters)):
+        return inherited(f", but none was measured in {', '.join(sorted(unmeasured))}")
     if config == entry.donor:
         return Verdict(entry, "inherited", "no_better_candidate", f"{tally} on the donor's config")
     if objection := evidence.state.pick(entry).ruled_out.get(config_id(config)):

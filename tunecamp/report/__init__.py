@@ -1,1 +1,4 @@
-"""What the records say, for people: summaries, explanations and the pull request's text."""
+"""Says what the documents about a campaign hold: its report, and what each command prints.
+
+The modules here return plain data or the blocks of `tunecamp.render`, which does the layout.
+"""

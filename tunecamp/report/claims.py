@@ -1,6 +1,4 @@
-"""What a campaign does not claim: where evidence fell short, and where none was gathered."""
-
-from __future__ import annotations
+"""Lists what a campaign does not claim, because the evidence fell short or none was gathered."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,25 +6,31 @@ from typing import Any
 
 from tunecamp.campaign.results import Results
 from tunecamp.judge.verdict import Verdict
-from tunecamp.report.document import Bullets, Section, counted
-from tunecamp.report.figures import Figure
+from tunecamp.render.document import Bullets, Section, TextTable
+from tunecamp.render.text import counted
 from tunecamp.tables.coverage import coverage_notes
-from tunecamp.tables.naming import why_unread
 
+_GROUPS = {
+    "insufficient": "Measured and insufficient",
+    "not_measured": "Not measured",
+    "changed_without_gain": "Changed, with no gain claimed",
+}
+"""The groups of entries that have no confirmed gain, by JSON field, each with its title."""
 _UNTIMED = ("not_measured", "too_few_votes", "inherit_by_rule")
 _WITHOUT_GAIN = {
     "voted": "chosen by a vote of pins, and never timed on a shape that reaches it",
     "replaces_invalid_donor": "the donor's config does not work here, so there is nothing to beat",
 }
-_STARTERS = ("portable", "tiny", "default")
-_OUTSIDE = "the campaign does not include this family"
+_STARTER_DONORS = ("portable", "tiny", "default")
+_NOT_IN_CAMPAIGN = "the campaign does not include this family"
 
 
 def not_claimed(results: Results) -> dict[str, Any]:
+    """The `not_claimed` field of the report's JSON, from which its section is also made."""
     groups: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for verdict in results.shipping:
-        if placed := _placed(verdict):
-            groups[placed[0]][verdict.entry.table, placed[1]] += 1
+        if found := _group_and_reason(verdict):
+            groups[found[0]][verdict.entry.table, found[1]] += 1
     for key in results.routed_keys:
         if not key.moves:
             group = "not_measured" if key.reason in _UNTIMED else "insufficient"
@@ -35,16 +39,14 @@ def not_claimed(results: Results) -> dict[str, Any]:
     shipped = results.so_far.tables.tables
     for family, table in shipped.items():
         if family not in planned and not table.routes:
-            groups["not_measured"][family, _OUTSIDE] = len(table.entries)
+            groups["not_measured"][family, _NOT_IN_CAMPAIGN] = len(table.entries)
     before = results.before.tables
+    listed = {
+        group: [{"family": f, "why": why, "entries": n} for (f, why), n in groups[group].items()]
+        for group in _GROUPS
+    }
     return {
-        **{
-            group: [
-                {"family": family, "why": why, "entries": count}
-                for (family, why), count in groups[group].items()
-            ]
-            for group in ("insufficient", "not_measured", "changed_without_gain")
-        },
+        **listed,
         "wholly_inherited": [
             family
             for family, table in shipped.items()
@@ -60,7 +62,8 @@ def not_claimed(results: Results) -> dict[str, Any]:
     }
 
 
-def _placed(verdict: Verdict) -> tuple[str, str] | None:
+def _group_and_reason(verdict: Verdict) -> tuple[str, str] | None:
+    """Says in which group an entry is listed and why, or None if it has a confirmed gain."""
     if verdict.reason in _WITHOUT_GAIN:
         return "changed_without_gain", _WITHOUT_GAIN[verdict.reason]
     if verdict.reason in _UNTIMED:
@@ -69,12 +72,13 @@ def _placed(verdict: Verdict) -> tuple[str, str] | None:
 
 
 def _unreachable(results: Results) -> Iterator[tuple[str, str]]:
+    """Yields each family whose table no look-up will reach, with the reason."""
     emitted = results.so_far
     for family in emitted.manifest["left_out"]:
         yield family, "its routing table is left out, so no shape takes its kernel"
     for family, table in emitted.tables.tables.items():
         planned = [entry for entry in results.state.entries if entry.table == family]
-        if why := why_unread(table.name):
+        if why := table.name.format_rules.why_unread(table.name):
             yield family, f"the library never opens its file: {why}"
         elif table.routes and not any(entry.key for entry in table.entries):
             yield family, "no key won its route, so no shape takes its kernel"
@@ -83,12 +87,14 @@ def _unreachable(results: Results) -> Iterator[tuple[str, str]]:
 
 
 def section(results: Results, found: Mapping[str, Any]) -> Section:
-    def figure(title: str, group: str) -> Figure | str:
+    """The section "What is not claimed", given what `not_claimed` returned."""
+
+    def table(title: str, group: str) -> TextTable | str:
         rows = [[each["family"], each["why"], str(each["entries"])] for each in found[group]]
         if not rows:
             return f"{title}: none."
         count = counted(sum(each["entries"] for each in found[group]), "entry", "entries")
-        return Figure(f"{title}: {count}", ["family", "why", "entries"], rows, 2)
+        return TextTable(f"{title}: {count}", ["family", "why", "entries"], rows, 2)
 
     unreachable = "; ".join(f"{family} ({why})" for family, why in found["unreachable"].items())
     families = [
@@ -97,17 +103,14 @@ def section(results: Results, found: Mapping[str, Any]) -> Section:
     ]
     if found["dead_buckets"]:
         families.append(f"Buckets that no look-up reaches: {', '.join(found['dead_buckets'])}.")
-    blocks = [
-        figure("Measured and insufficient", "insufficient"),
-        figure("Not measured", "not_measured"),
-        figure("Changed, with no gain claimed", "changed_without_gain"),
-    ]
+    blocks = [table(title, group) for group, title in _GROUPS.items()]
     return Section("What is not claimed", [*blocks, Bullets([*families, *_limits(results)])])
 
 
 def _limits(results: Results) -> Iterator[str]:
+    """Yields the cautions that apply to all the campaign's gains."""
     state = results.state
-    if state.base is None and state.donor.name in _STARTERS:
+    if state.base is None and state.donor.name in _STARTER_DONORS:
         yield (
             "The donor is deliberately conservative, so a gain over it flatters. The fair "
             "comparison is with the vendor's library."

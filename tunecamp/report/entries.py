@@ -1,51 +1,57 @@
-"""Each entry that ships: its gain and noise, and how far it is from the roofline and from torch."""
+"""Works out the figures of the entries that ship.
 
-from __future__ import annotations
+These are each entry's gain, noise, and distance from the roofline and from torch, and the total
+time of the campaign's shape lists, in which each shape is weighted by its number of calls.
+"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tunecamp.bench.plausibility import floor_us
 from tunecamp.campaign.results import Results
+from tunecamp.jobs import Case, config_id
 from tunecamp.judge.stats import geomean, row_gain
 from tunecamp.judge.verdict import StackGain, Verdict
-from tunecamp.store.state import TUNING_STACK, Case, config_id
+from tunecamp.store.state import TUNING_STACK
 
 
 @dataclass(frozen=True)
-class Entry:
-    """Figures are of the tuning stack. Times are of the config that ships, on the claimed cases."""
+class ShippedEntry:
+    """What the report says about one entry of the new tables.
+
+    All figures come from the tuning stack. Times are those of the config that ships, on the cases
+    that the entry's verdict covers.
+    """
 
     verdict: Verdict
     noise_p95: float | None
+    """The 95th percentile of the controls that the entry was judged against."""
     time_us: float | None
     roofline_share: float | None
-    """The least time that the device needs for the work, over the time taken."""
+    """The least time in which the device could do the work, divided by the time taken."""
     over_torch: float | None
-    lost_elsewhere: bool
-    """It would be tuned but for another stack."""
+    """The time of torch's own operator, divided by that of the config."""
+    lost_on_other_stack: bool
+    """Whether the entry won on the tuning stack, and was rejected only because of another."""
     gain_alone: float | None
-    """Known also where another stack's failure left the verdict without gains."""
+    """The gain when only the tuning stack is judged. It is known even if another stack failed."""
 
     @property
     def name(self) -> str:
         return self.verdict.entry.id
 
     @property
-    def own(self) -> StackGain | None:
+    def stack_gain(self) -> StackGain | None:
+        """The candidate's gain on the tuning stack, if it was timed against the donor there."""
         return self.verdict.stacks.get(TUNING_STACK)
 
-    @property
-    def gain(self) -> float | None:
-        return self.own.gain if self.own else None
 
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return self.own.interval if self.own else None
+class CaseTimes:
+    """Looks up the times of single cases.
 
-
-class Times:
-    """What the records give for one case of an entry, apart from the samples that picked it."""
+    It ignores the samples by which the search chose a candidate, because those flatter the winner.
+    """
 
     def __init__(self, results: Results) -> None:
         setup = results.state.tuning.setup
@@ -62,6 +68,7 @@ class Times:
         }
 
     def before_and_after_us(self, verdict: Verdict, case: Case) -> tuple[float, float] | None:
+        """The case's time with the donor's config and with the one that ships, if known."""
         if verdict.status != "tuned":
             time_us = self._alone.get((verdict.entry.family, case.id, config_id(verdict.config)))
             return (time_us, time_us) if time_us else None
@@ -71,36 +78,35 @@ class Times:
         return None
 
     def over_torch(self, verdict: Verdict, case: Case) -> float | None:
+        """The time of torch's operator divided by that of the shipped config, if it was timed."""
         gain = self._beside_torch.get((verdict.entry.family, case.id, config_id(verdict.config)))
         return 1 / gain if gain else None
 
 
-def entries(results: Results, times: Times) -> list[Entry]:
+def entries(results: Results, times: CaseTimes) -> Iterator[ShippedEntry]:
+    """Describes every entry that ships, in the order of the verdicts."""
     tuning = results.state.tuning
-    alone = {
-        v.entry.id: v.stacks for v in results.verdicts_on([TUNING_STACK]) if v.status == "tuned"
-    }
-    found = []
+    alone = results.verdicts_on([TUNING_STACK])
+    won_alone = {v.entry.id: v.stacks.get(TUNING_STACK) for v in alone if v.status == "tuned"}
     for verdict in results.shipping:
         claim = verdict.entry.claim
         pairs = [times.before_and_after_us(verdict, case) for case in claim]
-        time_us = _mean([pair and pair[1] for pair in pairs])
-        least_us = _mean([floor_us(c, tuning.instrument, tuning.identity.l2_bytes) for c in claim])
-        found.append(
-            Entry(
-                verdict,
-                _noise_p95(results, verdict),
-                time_us,
-                least_us / time_us if least_us and time_us else None,
-                _mean([times.over_torch(verdict, case) for case in claim]),
-                verdict.status == "inherited" and verdict.entry.id in alone,
-                own.gain if (own := alone.get(verdict.entry.id, {}).get(TUNING_STACK)) else None,
-            )
+        time_us = _geomean_of_all([pair and pair[1] for pair in pairs])
+        floors = [floor_us(case, tuning.instrument, tuning.identity.l2_bytes) for case in claim]
+        least_us = _geomean_of_all(floors)
+        yield ShippedEntry(
+            verdict,
+            noise_p95=_noise_p95(results, verdict),
+            time_us=time_us,
+            roofline_share=least_us / time_us if least_us and time_us else None,
+            over_torch=_geomean_of_all([times.over_torch(verdict, case) for case in claim]),
+            lost_on_other_stack=verdict.status == "inherited" and verdict.entry.id in won_alone,
+            gain_alone=own.gain if (own := won_alone.get(verdict.entry.id)) else None,
         )
-    return found
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def _geomean_of_all(values: Sequence[float | None]) -> float | None:
+    """The geometric mean, or None if any of the values is missing."""
     return geomean(filter(None, values)) if values and all(values) else None
 
 
@@ -113,5 +119,33 @@ def _noise_p95(results: Results, verdict: Verdict) -> float | None:
         if trial.stack == TUNING_STACK and trial.case in verdict.entry.claim
         for row in trial.made
     ]
-    noise = results.evidence.noise.behind(rows, results.rule.controls)
+    noise = results.evidence.noise.worst_for(rows, results.rule.controls)
     return noise.p95 if noise else None
+
+
+def workload(results: Results, times: CaseTimes) -> dict[str, Any] | None:
+    """The total times before and after tuning, or None if the campaign has no shape lists.
+
+    Each family has its own total, because several may serve one shape. A shape is counted once, in
+    the first dtype in which it was timed.
+    """
+    calls = results.state.calls
+    if not calls:
+        return None
+    timed: dict[str, dict[str, tuple[float, float]]] = {}
+    for verdict in results.shipping:
+        for case in (*verdict.entry.hold, *verdict.entry.choose):
+            key = case.problem.shape.key
+            if key in calls and (pair := times.before_and_after_us(verdict, case)):
+                timed.setdefault(verdict.entry.table, {}).setdefault(key, pair)
+    families = {}
+    for family, pairs in timed.items():
+        before_us, after_us = (sum(calls[k] * pair[i] for k, pair in pairs.items()) for i in (0, 1))
+        families[family] = {
+            "shapes": len(pairs),
+            "calls": sum(calls[key] for key in pairs),
+            "before_us": before_us,
+            "after_us": after_us,
+            "gain": before_us / after_us,
+        }
+    return {"shapes": len(calls), "calls": sum(calls.values()), "families": families}

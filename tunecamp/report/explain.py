@@ -1,10 +1,7 @@
-"""Why an entry is what it is, and which entry a shape resolves to before and after."""
-
-from __future__ import annotations
+"""Gathers the JSON of `explain`: why an entry has its config, or which entry serves a shape."""
 
 import json
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -12,27 +9,34 @@ from typing import Any
 from tunecamp.campaign.plan import shapes_for
 from tunecamp.campaign.results import Results
 from tunecamp.errors import InputError, suggestion
+from tunecamp.jobs import SWEEP_STAGES, Case
 from tunecamp.judge.verdict import Verdict
-from tunecamp.shapes import ConvShape, Shape
-from tunecamp.store.row import SWEEP_STAGES, Row
-from tunecamp.store.state import Case, PlannedEntry
+from tunecamp.shapes import Shape
+from tunecamp.shapes.ops import derived_sizes, normalised, operators
+from tunecamp.store.row import Row
+from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, Table
 from tunecamp.tables.values import NULL_MEANING
+
+_LEFT_OUT = {"status": "left out", "reason": "routing_not_measured"}
+_NOT_MEASURED = {"status": "inherited", "reason": "not_measured"}
 
 
 def explain_entries(
     results: Results, family: str | None, entry: str | None
 ) -> list[dict[str, Any]]:
-    """`entry` is `any`, a bucket, `shapes[KEY]` or a bare key; None stands for them all."""
+    """The status of each matching entry, with the evidence behind it.
+
+    `entry` is `any`, a bucket, `shapes[KEY]` or a bare key. None matches every entry.
+    """
     planned = _of_family(results, family)
     if entry is not None:
         wanted, names = "".join(entry.split()).lower(), [str(each.entry) for each in planned]
         planned = [e for e in planned if wanted in (str(e.entry).lower(), (e.key or "").lower())]
         if not planned:
-            raise InputError(
-                f"The campaign has no entry '{entry}'.", suggestion(entry, names[:200])
-            )
-    sweep, standings = results.records.rows(SWEEP_STAGES), _standings(results)
+            advice = suggestion(entry, names[:200])
+            raise InputError(f"The campaign has no entry '{entry}'.", advice)
+    sweep, statuses = results.records.rows(SWEEP_STAGES), _statuses(results)
     verdicts = {(v.entry.table, v.entry.entry): v for v in results.verdicts}
     routes = {(key.planned.table, key.planned.entry): key.evidence() for key in results.routed_keys}
     explained = []
@@ -42,14 +46,17 @@ def explain_entries(
         if found and results.before.tables[table].is_null(name[1]):
             found |= {"donor": None, "config": None}
         named = {"family": table, "section": section, "key": key, "entry": str(name[1])}
-        explained.append({**named, **standings[name], **found, **routes.get(name, {})})
+        explained.append({**named, **statuses[name], **found, **routes.get(name, {})})
     return explained
 
 
 def explain_shape(
     results: Results, family: str | None, key: str, m: int | None
 ) -> list[dict[str, Any]]:
-    """One look-up for each table that could serve the shape, in each dtype and layout."""
+    """Looks a shape up in the old and the new tables.
+
+    There is one result for each table that could serve the shape, in each dtype and layout.
+    """
     try:
         given = Shape.parse(key)
     except ValueError as error:
@@ -58,68 +65,58 @@ def explain_shape(
         ) from error
     known: dict[str, list[Case]] = {}
     for entry in _of_family(results, family):
-        known.setdefault(entry.table, []).extend(_cases(entry))
-    before, after, standings = (
-        results.before.tables,
-        results.so_far.tables.tables,
-        _standings(results),
-    )
+        known.setdefault(entry.table, []).extend(entry.choose + entry.hold)
+    before, after = results.before.tables, results.so_far.tables.tables
+    statuses = _statuses(results)
     lookups = []
     for name, cases in known.items():
         old, new = before.get(name), after.get(name)
         siblings = [table for table in before.values() if old and table.kernel == old.kernel]
         if old and not shapes_for(old, siblings, [given]):
             continue
-        for case in _described(given, cases, m, loosely=family is not None):
+        for case in _cases_for(given, cases, m, family_named=family is not None):
             (was, old_config), (now, new_config) = _served(old, case), _served(new, case)
-            null = any(t and t.is_null(e) for t, e in ((old, was), (new, now)))
-            if entry_id := now or was:
-                lookups.append(
-                    {
-                        "family": name,
-                        "dtype": case.dtype,
-                        "layout": case.layout,
-                        "m": case.m,
-                        "entry": str(entry_id),
-                        **standings.get(
-                            (name, entry_id), {"status": "inherited", "reason": "not_measured"}
-                        ),
-                        "before": old_config,
-                        "after": new_config,
-                        **({"detail": NULL_MEANING} if null else {}),
-                    }
-                )
+            if not (entry_id := now or was):
+                continue
+            asked = {"family": name, "dtype": case.dtype, "layout": case.layout, "m": case.m}
+            found = {"entry": str(entry_id), **statuses.get((name, entry_id), _NOT_MEASURED)}
+            lookups.append({**asked, **found, "before": old_config, "after": new_config})
+            if (old and old.is_null(was)) or (new and new.is_null(now)):
+                lookups[-1]["detail"] = NULL_MEANING
     if not lookups:
-        example = next(
-            (case.problem.shape.key for cases in known.values() for case in cases), "M=64"
-        )
+        keys = (case.problem.shape.key for cases in known.values() for case in cases)
         raise InputError(
             f"No table of this campaign serves shapes like {key}.",
-            f"Give every size, as in {example}, and name the family with --family.",
+            f"Give every size, as in {next(keys, 'M=64')}, and name the family with --family.",
         )
     return lookups
 
 
 def _served(table: Table | None, case: Case) -> tuple[EntryId | None, dict[str, Any] | None]:
-    """A routing table serves only the keys that it pins."""
+    """The entry that a table gives a case, and its config.
+
+    A routing table serves only the keys that it pins, and a null entry has no config.
+    """
     entry = table.lookup(case.key, case.m, case.variants) if table else None
     if table is None or entry is None or (table.routes and entry.key is None):
         return None, None
     return entry, None if table.is_null(entry) else dict(table.entries[entry])
 
 
-def _standings(results: Results) -> dict[tuple[str, EntryId], dict[str, str]]:
-    """Each entry's status in the tables, which for a routing table is not only its verdict."""
-    standings: dict[tuple[str, EntryId], dict[str, str]] = {
-        (v.entry.table, v.entry.entry): {"status": "left out", "reason": "routing_not_measured"}
-        if results.left_out(v.entry)
-        else {"status": v.status, "reason": v.reason}
-        for v in results.verdicts
-    }
+def _statuses(results: Results) -> dict[tuple[str, EntryId], dict[str, str]]:
+    """Each entry's status in the new tables, with the reason.
+
+    An entry of a routing table may be left out despite its verdict, if its route did not win.
+    """
+    statuses = {}
+    for verdict in results.verdicts:
+        own: dict[str, str] = {"status": verdict.status, "reason": verdict.reason}
+        name = verdict.entry.table, verdict.entry.entry
+        statuses[name] = _LEFT_OUT if results.left_out(verdict.entry) else own
     for key in results.routed_keys:
         status = "pinned" if key.pinned else "left out"
-        standings[key.planned.table, key.planned.entry] = {"status": status, "reason": key.reason}
-    return standings
+        statuses[key.planned.table, key.planned.entry] = {"status": status, "reason": key.reason}
+    return statuses
 
 
 def _of_family(results: Results, family: str | None) -> list[PlannedEntry]:
@@ -131,13 +128,9 @@ def _of_family(results: Results, family: str | None) -> list[PlannedEntry]:
     return chosen
 
 
-def _cases(entry: PlannedEntry) -> list[Case]:
-    return entry.choose + entry.hold
-
-
 def _explained(verdict: Verdict, sweep: Sequence[Row]) -> dict[str, Any]:
     entry = verdict.entry
-    problems = {case.id for case in _cases(entry)}
+    problems = {case.id for case in entry.choose + entry.hold}
     rows = [row for row in sweep if row.family == entry.family and row.problem in problems]
     failed = {row.config: row for row in rows if row.status != "ok"}
     return {
@@ -153,45 +146,42 @@ def _explained(verdict: Verdict, sweep: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _described(given: Shape, known: list[Case], m: int | None, *, loosely: bool) -> Iterator[Case]:
-    """What the family would say of a shape, worked out from what it said of the measured ones.
+def _cases_for(
+    given: Shape, known: list[Case], m: int | None, *, family_named: bool
+) -> Iterator[Case]:
+    """Yields the cases that a family would make of a shape, one for each dtype and layout.
 
-    The plug-in cannot be asked, since a reviewer has only the records.
+    They are worked out from the `known` cases that it made of the measured shapes. The family
+    itself cannot be asked, because a reviewer has only the records.
+
+    Unless the user named the family, it is not assumed to serve a shape whose specialised sizes,
+    such as those of a convolution's filter, differ from those of every measured case.
     """
-    shape = given
-    with suppress(ValueError):
-        shape = ConvShape.of(given).shape
-    if measured := {case.reader: case for case in known if case.problem.shape == shape}:
+    shape = normalised(given)
+    if measured := {case.dtype_layout: case for case in known if case.problem.shape == shape}:
         yield from measured.values()
         return
-    alike = [case for case in known if case.shape.keys() - {"groups"} == shape.keys() - {"groups"}]
-    filters = {(case.shape.get("R"), case.shape.get("S")) for case in alike}
-    if not alike or not (loosely or (shape.get("R"), shape.get("S")) in filters):
+    names = derived_sizes(shape).keys()
+    alike = [case for case in known if derived_sizes(case.shape).keys() == names]
+    specialised = [size for operator in operators() for size in operator.specialised_sizes]
+    same_kind = any(all(c.shape.get(n) == shape.get(n) for n in specialised) for c in alike)
+    if not alike or not (family_named or same_kind):
         return
     m = m or _inferred_m(shape, alike)
-    for case in {case.reader: case for case in alike}.values():
-        # This key names any groups, so that a grouped layer does not hit another layer's pin.
+    for case in {case.dtype_layout: case for case in alike}.values():
+        # The key names every size, so that the shape cannot hit the pin of a similar one.
         yield Case(dict(shape), case.dtype, case.layout, shape.key, m, case.variants, 0.0, 0.0, 0)
 
 
 def _inferred_m(shape: Shape, known: list[Case]) -> int:
-    """M by whichever of the usual formulas gives the recorded M of every measured shape."""
-
-    def tiles(sizes: Shape, side: int) -> int:
-        conv = ConvShape.of(sizes)
-        return conv.N * math.ceil(conv.P / side) * math.ceil(conv.Q / side)
-
-    formulas: list[Callable[[Shape], int]] = [
-        lambda sizes: tiles(sizes, 1),
-        lambda sizes: tiles(sizes, 4),
-        lambda sizes: sizes["H"] * sizes["W"],
-        *map(itemgetter, shape),
-    ]
-    answers = set()
+    """Finds the shape's M by the formula that gives the recorded M of every measured case."""
+    sizes, answers = derived_sizes(shape), set()
+    formulas = [formula for operator in operators() for formula in operator.m_formulas]
+    formulas += map(itemgetter, sizes)
     for formula in formulas:
-        with suppress(KeyError, ValueError):
-            if all(formula(case.problem.shape) == case.m for case in known):
-                answers.add(formula(shape))
+        with suppress(KeyError):
+            if all(formula(derived_sizes(case.shape)) == case.m for case in known):
+                answers.add(formula(sizes))
     if len(answers) != 1:
         raise InputError(
             f"The records do not show which M the family gives {shape.key}.", "Give it with --m."

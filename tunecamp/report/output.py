@@ -1,6 +1,4 @@
-"""Writes a report's files, and never over one that somebody has edited."""
-
-from __future__ import annotations
+"""Writes a report's files, without ever replacing one that somebody has edited."""
 
 import hashlib
 import itertools
@@ -9,30 +7,34 @@ from pathlib import Path
 
 from tunecamp.campaign.stamp import stamp_line, stamped_reports
 from tunecamp.files import write_atomically, writing
-from tunecamp.report import markdown
-from tunecamp.report.document import Document
-from tunecamp.report.page import page
+from tunecamp.render.document import Document
+from tunecamp.render.html import to_html
+from tunecamp.render.markdown import to_markdown
 
 
 def write(folder: Path, document: Document, stamp: str) -> tuple[Path, Path]:
-    """The Markdown file and the HTML page, each marked with the verdicts that it describes."""
+    """Writes the Markdown file and the HTML page, and returns their paths.
+
+    Both carry `stamp`, the hash of the verdicts that they describe, by which an audit can tell that
+    they are outdated.
+    """
     line = stamp_line(stamp)
-    text = _write(folder, "md", f"{markdown.report(document)}\n{line}")
-    return text, _write(folder, "html", f"{page(document)}\n{line}")
+    text = _write(folder, "md", f"{to_markdown(document, shorten=True)}\n{line}")
+    return text, _write(folder, "html", f"{to_html(document)}\n{line}")
 
 
-def clear_outdated(folder: Path, stamp: str, *, tables_changed: bool) -> dict[Path, Path | None]:
+def clear_outdated(folder: Path, stamp: str) -> dict[Path, Path | None]:
     """Removes the reports that describe other verdicts. One that was edited is only renamed.
 
-    A report with no stamp counts as outdated if the tables have just changed. Each report that was
-    cleared away is given with its new path, or with None.
+    A report with no stamp may describe anything, so it counts as outdated. The result maps each
+    outdated report to its new path, or to None if it was removed.
     """
     cleared: dict[Path, Path | None] = {}
     for path, own in stamped_reports(folder):
-        if own == stamp or (own is None and not tables_changed):
+        if own == stamp:
             continue
         with writing(path):
-            if _ours(path):
+            if _replaceable(path):
                 path.unlink()
                 cleared[path] = None
             else:
@@ -43,23 +45,25 @@ def clear_outdated(folder: Path, stamp: str, *, tables_changed: bool) -> dict[Pa
 
 
 def _write(folder: Path, suffix: str, text: str) -> Path:
-    """To `report.md` or, if that has been edited, `report-2.md` and so on."""
+    """Writes `report.<suffix>` or, if that has been edited, `report-2.<suffix>` and so on."""
     stems = itertools.chain(["report"], (f"report-{n}" for n in itertools.count(2)))
-    path = next(filter(_ours, (folder / f"{stem}.{suffix}" for stem in stems)))
+    path = next(filter(_replaceable, (folder / f"{stem}.{suffix}" for stem in stems)))
     body = text.encode()
-    write_atomically(path, body + _seal(body))
+    write_atomically(path, body + _checksum_line(body))
     return path
 
 
-def _seal(body: bytes) -> bytes:
+def _checksum_line(body: bytes) -> bytes:
+    """The comment that ends a report. Its hash shows later whether the text has been edited."""
     return b"\n<!-- tunecamp %s -->\n" % hashlib.sha256(body).hexdigest()[:12].encode()
 
 
-def _ours(path: Path) -> bool:
+def _replaceable(path: Path) -> bool:
+    """Whether the path is free, or holds a report that is still as tunecamp wrote it."""
     if not path.exists():
         return True
     with suppress(OSError):
         data = path.read_bytes().replace(b"\r\n", b"\n")
-        body = data[: -len(_seal(b""))]
-        return data == body + _seal(body)
+        body = data[: -len(_checksum_line(b""))]
+        return data == body + _checksum_line(body)
     return False

@@ -1,14 +1,15 @@
-"""The protocol as it was run, read off the rows and not off what the campaign file asked for."""
+"""Describes how a campaign was searched, timed and judged.
 
-from __future__ import annotations
+The description comes from the stored rows, so it says what was done even where the campaign file
+asked for something else.
+"""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from tunecamp.campaign.results import Results
-from tunecamp.report.document import counted
-from tunecamp.report.figures import tally
+from tunecamp.render.text import counted, tally
 from tunecamp.store.state import Instrument
 
 _SEARCHES = {
@@ -29,7 +30,8 @@ _FALLBACKS = {
 
 
 def protocol(results: Results, summary: Mapping[str, Any]) -> list[str]:
-    return [*_search(results, summary), *_timing(results), *_rule(results), *_extent(results)]
+    """The bullets of the report's section "Protocol"."""
+    return [*_search(results, summary), *_timing(results), *_rule(results), *_when(results)]
 
 
 def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
@@ -47,8 +49,8 @@ def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
         f"{counted(stages.get('final', 0), 'final')}{more}. These samples have no say in any "
         "verdict."
     )
-    readers = dict.fromkeys(case.reader for entry in state.entries for case in entry.hold)
-    yield f"Dtypes and layouts: {', '.join(readers)}."
+    pairs = dict.fromkeys(case.dtype_layout for entry in state.entries for case in entry.hold)
+    yield f"Dtypes and layouts: {', '.join(pairs)}."
 
 
 def _timing(results: Results) -> Iterator[str]:
@@ -113,7 +115,8 @@ def _rule(results: Results) -> Iterator[str]:
     yield f"Buckets and any: {_FALLBACKS[rule.fallback].format(min_votes=rule.min_votes)}."
 
 
-def _extent(results: Results) -> Iterator[str]:
+def _when(results: Results) -> Iterator[str]:
+    """Gives the dates of the measurements, and the wall time of each stage."""
     if not results.rows:
         return
     ends = (pick(row.at for row in results.rows) for pick in (min, max))
@@ -124,5 +127,6 @@ def _extent(results: Results) -> Iterator[str]:
 
 
 def _range(values: list[int], unit: str) -> str:
+    """Gives the range of some counts with their unit, as in "4 rounds" or "4 to 8 rounds"."""
     low, high = min(values), max(values)
     return counted(high, unit) if low == high else f"{low:,} to {counted(high, unit)}"

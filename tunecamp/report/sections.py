@@ -1,6 +1,4 @@
-"""The pull request's text, from the records alone."""
-
-from __future__ import annotations
+"""Puts a campaign's report together, section by section, from the records alone."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,24 +10,26 @@ from tunecamp.campaign.results import Results
 from tunecamp.judge.rule import bar, floor
 from tunecamp.judge.stats import geomean
 from tunecamp.judge.verdict import MEANINGS
-from tunecamp.report import charts, claims, closing, figures
-from tunecamp.report.document import Block, Bullets, Document, Section, counted
-from tunecamp.report.entries import Entry, Times, entries
-from tunecamp.report.figures import Figure, config_text, number, span, tally
+from tunecamp.render.document import Block, Bullets, Document, Section, TextTable
+from tunecamp.render.text import config_text, counted, number, span, tally
+from tunecamp.report import charts, claims, closing, overview
+from tunecamp.report.entries import CaseTimes, ShippedEntry, entries, workload
 from tunecamp.report.protocol import protocol
 from tunecamp.report.summary import summarise
-from tunecamp.report.workload import workload
 from tunecamp.store.state import TUNING_STACK
 
 
 class Report:
+    """A campaign's report: `summary` is its JSON, and `document` its Markdown and HTML."""
+
     def __init__(self, results: Results) -> None:
         self.results = results
-        times = Times(results)
-        self._entries = entries(results, times)
+        times = CaseTimes(results)
+        self._entries = list(entries(results, times))
+        lost = [entry.name for entry in self._entries if entry.lost_on_other_stack]
         self.summary = {
             **summarise(results),
-            "failed_on_another_stack_alone": [e.name for e in self._entries if e.lost_elsewhere],
+            "failed_on_another_stack_alone": lost,
             "not_claimed": claims.not_claimed(results),
             "workload": workload(results, times),
         }
@@ -48,17 +48,16 @@ class Report:
             Section("Routing changes", list(_routing(results, summary))),
             Section("Headroom", [_headroom(shipped), *charts.headroom(shipped)]),
             claims.section(results, summary["not_claimed"]),
-            Section("Every entry", [_every_entry(shipped)], page_only=True),
+            Section("Every entry", [_every_entry(shipped)], html_only=True),
             closing.recheck(results),
-            *closing.aiter_edits(results),
+            *closing.library_edits(results),
         ]
-        title = f"Tables for {summary['arch']}: {summary['device']}"
-        return Document(
-            title, [Bullets(list(_facts(summary))), _headline(results, summary)], sections
-        )
+        lead: list[Block] = [Bullets(list(_facts(summary))), _headline(results, summary)]
+        return Document(f"Tables for {summary['arch']}: {summary['device']}", lead, sections)
 
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the opening bullets, which name the kernels, the device, the stacks and the donor."""
     stacks = summary["stacks"]
     yield f"Kernels: {_source(summary['kernels'])}. The tables hold for these kernels only."
     yield f"Device: {summary['device']}, on {stacks[TUNING_STACK]['identity']['os']}"
@@ -75,45 +74,40 @@ def _source(source: Mapping[str, Any]) -> str:
 
 
 def _headline(results: Results, summary: Mapping[str, Any]) -> str:
-    said = (
+    """Sums up the whole result in one paragraph."""
+    text = (
         f"Of {counted(summary['entries'], 'entry', 'entries')} in the campaign, "
         f"{summary['tuned']:,} tuned and {summary['inherited']:,} inherited."
     )
     if not summary["entries"]:
-        said = "No entry was retuned."
+        text = "No entry was retuned."
     elif summary["base"]:
-        said += " Both are against the base, which stands for the donor below."
+        text += " Both are against the base, which stands for the donor below."
     if moved := sum(key.moves for key in results.routed_keys):
-        said += f" {counted(moved, 'key')} will take another kernel."
-    shipped = results.so_far.tables.tables.values()
-    if copied := [
-        len(t.entries) for t in shipped if not (t.routes or t.family in summary["families"])
-    ]:
+        text += f" {counted(moved, 'key')} will take another kernel."
+    shipped, measured = results.so_far.tables.tables.values(), summary["families"]
+    if copied := [len(t.entries) for t in shipped if not t.routes and t.family not in measured]:
         held = counted(sum(copied), "entry", "entries")
-        said += f" Copied whole: {counted(len(copied), 'other table')}, with {held}."
+        text += f" Copied whole: {counted(len(copied), 'other table')}, with {held}."
     if summary["unresolved"]:
-        said += f" No config works for {summary['unresolved']:,}, so no table can be shipped."
+        text += f" No config works for {summary['unresolved']:,}, so no table can be shipped."
     if summary["median_gain"]:
-        said += (
+        text += (
             f" Confirmed gains have a median of {summary['median_gain']:.2f}×, and range from "
             f"{summary['min_gain']:.2f}× to {summary['max_gain']:.2f}×."
         )
-    if summary["stacks"][TUNING_STACK]["identity"]["backend"] == "cpu":
-        said += " These are times of Triton's interpreter, not of a GPU."
-    return said
+    if not results.state.tuning.identity.traits.real_times:
+        text += " These are times of Triton's interpreter, not of a GPU."
+    return text
 
 
 def _results(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
-    yield figures.families(summary)
-    pins = [
-        v
-        for v in results.shipping
-        if v.entry.new and (v.entry.table, v.entry.entry) in results.changes
-    ]
-    if pins:
+    yield overview.families(summary)
+    new = (verdict for verdict in results.shipping if verdict.entry.new)
+    if pins := [v for v in new if (v.entry.table, v.entry.entry) in results.changes]:
         kept = sum(verdict.status != "tuned" for verdict in pins)
-        shields = f" Of those, {kept} gained nothing and keep their shape's config." if kept else ""
-        yield f"New pins, which the audit counts as tuned: {len(pins)}.{shields}"
+        unchanged = f" Of those, {kept} gained nothing and keep their shape's config."
+        yield f"New pins, which the audit counts as tuned: {len(pins)}.{unchanged if kept else ''}"
     if not (load := summary["workload"]):
         return
     yield (
@@ -122,53 +116,43 @@ def _results(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
         "cover only those that were timed outside the search: of a tuned bucket's shapes, the "
         "held-out ones."
     )
-    rows = [
-        [
-            family,
-            f"{total['shapes']:,}",
-            f"{total['calls']:,} ({total['calls'] / load['calls']:.0%})",
-            *(number(total[name] / 1000) for name in ("before_us", "after_us")),
-            number(total["gain"], 2),
-        ]
-        for family, total in load["families"].items()
-    ]
-    yield Figure(
-        "Weighted totals", ["family", "shapes", "calls", "before, ms", "after, ms", "gain"], rows
-    )
+    totals = load["families"].values()
+    columns = {
+        "family": list(load["families"]),
+        "shapes": [f"{total['shapes']:,}" for total in totals],
+        "calls": [f"{total['calls']:,} ({total['calls'] / load['calls']:.0%})" for total in totals],
+        "before, ms": [number(total["before_us"] / 1000) for total in totals],
+        "after, ms": [number(total["after_us"] / 1000) for total in totals],
+        "gain": [number(total["gain"], 2) for total in totals],
+    }
+    yield TextTable.of_columns("Weighted totals", columns)
 
 
 def _stacks(summary: Mapping[str, Any]) -> Iterator[Block]:
-    rows = [
-        [
-            name,
-            f"{(facts := stack['identity'])['triton']}, from {facts['triton_distribution']}",
-            *(facts[part] for part in ("torch", "runtime", "driver", "python", "os")),
-        ]
-        for name, stack in summary["stacks"].items()
-    ]
+    rows = []
+    for name, stack in summary["stacks"].items():
+        facts = stack["identity"]
+        others = (facts[part] for part in ("torch", "runtime", "driver", "python", "os"))
+        rows.append([name, f"{facts['triton']}, from {facts['triton_distribution']}", *others])
     headings = ["stack", "Triton", "torch", "runtime", "driver", "Python", "OS"]
-    yield Figure("Versions", headings, rows, len(headings))
-    yield figures.stacks(summary)
-    yield figures.stack_differences(summary, most=None)
+    yield TextTable("Versions", headings, rows, len(headings))
+    yield overview.stacks(summary)
+    yield overview.stack_differences(summary, most=None)
 
 
 def _noise(results: Results) -> Iterator[Block]:
+    """Shows the controls of each stack and band, and where the bar lies among them."""
     rows, rule = [], results.rule
     for name, stack in results.state.confirming.items():
         for band, noise in results.evidence.noise.by_band(stack.setup).items():
             needed = bar(noise, rule)
             under = results.evidence.noise.share_under(needed, stack.setup, band)
             place = "above all" if under == 1 else f"p{min(100 * under, 99.9):.1f}"
-            rows.append(
-                [
-                    name,
-                    band,
-                    f"{noise.controls}{' (too few)' if noise.controls < rule.controls else ''}",
-                    *map(number, (noise.p50, noise.p90, noise.p95)),
-                    *((number(needed), place) if name == TUNING_STACK else "––"),
-                    number(floor(noise, rule)),
-                ]
-            )
+            controls = f"{noise.controls}{' (too few)' if noise.controls < rule.controls else ''}"
+            percentiles = map(number, (noise.p50, noise.p90, noise.p95))
+            # Only the tuning stack has a bar. On the others, a candidate merely must not lose.
+            its_bar = (number(needed), place) if name == TUNING_STACK else ("–", "–")
+            rows.append([name, band, controls, *percentiles, *its_bar, number(floor(noise, rule))])
     if not rows:
         yield "No candidate was confirmed against the donor's config, so there are no controls."
         return
@@ -185,62 +169,60 @@ def _noise(results: Results) -> Iterator[Block]:
             "An entry is judged by the controls of its own card and run, which for some set the "
             f"bar at {', '.join(own)}."
         )
-    yield Figure("Controls", headings, rows, 2)
+    yield TextTable("Controls", headings, rows, 2)
 
 
 def _quiet(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
-    said = (
+    """Reports the quiet-machine readings, and how many measurements had to be made again."""
+    text = (
         f"A fixed workload, timed around every measurement, took {span(summary['quiet'], 2)} times "
         "its baseline in those that count."
     )
-    if results.state.tuning.identity.backend == "cpu":
-        yield f"{said} Under the interpreter the guard only records."
+    if not results.state.tuning.identity.traits.real_times:
+        yield f"{text} Under the interpreter the guard only records."
     else:
         disturbed = counted(summary["statuses"].get("disturbed", 0), "measurement")
-        yield f"{said} At {SLOW:g} times or more, {disturbed} had to be made again."
+        yield f"{text} At {SLOW:g} times or more, {disturbed} had to be made again."
     superseded = summary["superseded"]
     void = f" Another {superseded:,} are superseded, and do not count." if superseded else ""
     yield f"Measurements: {tally(summary['statuses']) or 'none'}.{void}"
 
 
-def _rejections(results: Results, shipped: Sequence[Entry]) -> Iterator[Block]:
+def _rejections(results: Results, shipped: Sequence[ShippedEntry]) -> Iterator[Block]:
+    """Counts the rejected entries by reason, and names those that another stack decided."""
     reasons = Counter(e.verdict.reason for e in shipped if e.verdict.status != "tuned")
     rows = [[reason, MEANINGS[reason], str(count)] for reason, count in reasons.most_common()]
     headings = ["reason", "meaning", "entries"]
-    yield Figure("By first reason", headings, rows, 2) if rows else "No entry was rejected."
+    yield TextTable("By first reason", headings, rows, 2) if rows else "No entry was rejected."
     if stayed := Counter(key.reason for key in results.routed_keys if not key.moves):
         yield f"Routes that were rejected: {tally(stayed)}."
     rows = [
         [each.name, each.verdict.detail, number(each.gain_alone)]
         for each in shipped
-        if each.lost_elsewhere
+        if each.lost_on_other_stack
     ]
     title = "Failed on another stack alone"
     if rows:
-        yield Figure(f"{title}: {len(rows)}", ["entry", "why", "gain on main"], rows, 2)
+        yield TextTable(f"{title}: {len(rows)}", ["entry", "why", "gain on main"], rows, 2)
     elif reasons:
         yield f"{title}: none."
     rows = [[verdict.entry.id, verdict.detail] for verdict in results.let_through]
-    yield Figure("Failed on a withdrawn stack, and tuned all the same", ["entry", "why"], rows, 2)
+    title = "Failed on a withdrawn stack, and tuned all the same"
+    yield TextTable(title, ["entry", "why"], rows, 2)
 
 
-def _buckets(shipped: Sequence[Entry]) -> Block:
-    rows = [
-        [
-            each.name,
-            f"{verdict.status}: {verdict.reason}",
-            _bucket_evidence(each),
-            number(each.gain),
-            span(each.interval),
-        ]
-        for each in shipped
-        if not (verdict := each.verdict).entry.pinned
-    ]
+def _buckets(shipped: Sequence[ShippedEntry]) -> Block:
+    """Lists the evidence for each entry that serves a range of shapes instead of one."""
+    rows = []
+    for each in (each for each in shipped if not each.verdict.entry.pinned):
+        outcome, own = f"{each.verdict.status}: {each.verdict.reason}", each.stack_gain
+        gain = (number(own.gain), span(own.interval)) if own else ("–", "–")
+        rows.append([each.name, outcome, _bucket_evidence(each), *gain])
     headings = ["entry", "outcome", "evidence", "gain", "95% interval"]
-    return Figure("Evidence", headings, rows, 3) if rows else "None is part of this campaign."
+    return TextTable("Evidence", headings, rows, 3) if rows else "None is part of this campaign."
 
 
-def _bucket_evidence(each: Entry) -> str:
+def _bucket_evidence(each: ShippedEntry) -> str:
     verdict, plan = each.verdict, each.verdict.entry
     if (worst := verdict.worst) is None:
         return verdict.detail
@@ -260,10 +242,11 @@ def _routing(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
         f"{moved or 'None'} of {counted(len(keys), 'key')} timed will take another kernel. Each "
         "route was timed whole, with the packing that it pays for."
     )
-    yield figures.routing(summary)
+    yield overview.routing(summary)
 
 
-def _headroom(shipped: Sequence[Entry]) -> Block:
+def _headroom(shipped: Sequence[ShippedEntry]) -> Block:
+    """Says how close the configs that ship come to the roofline, and to torch."""
     shares = [each.roofline_share for each in shipped if each.roofline_share]
     ratios = [each.over_torch for each in shipped if each.over_torch]
     roofline = torch = "not measured."
@@ -282,29 +265,19 @@ def _headroom(shipped: Sequence[Entry]) -> Block:
     return Bullets([f"Against the roofline: {roofline}", f"Against torch: {torch}"])
 
 
-def _every_entry(shipped: Sequence[Entry]) -> Figure:
-    rows = [
-        [
-            each.name,
-            f"{(verdict := each.verdict).status}: {verdict.reason}",
-            config_text(verdict.config),
-            number(each.gain),
-            span(each.interval),
-            number(verdict.worst.gain if verdict.worst else None),
-            number(verdict.bar),
-            number(each.time_us, 1),
-            number(each.roofline_share and 100 * each.roofline_share, 1),
-            number(each.over_torch),
-        ]
-        for each in shipped
-    ]
-    figures_of = [
-        "candidate's gain",
-        "95% interval",
-        "worst case",
-        "bar",
-        "µs",
-        "% of roofline",
-        "× torch",
-    ]
-    return Figure("Entries", ["entry", "outcome", "config that ships", *figures_of], rows, 3)
+def _every_entry(shipped: Sequence[ShippedEntry]) -> TextTable:
+    verdicts = [each.verdict for each in shipped]
+    gains = [each.stack_gain for each in shipped]
+    columns = {
+        "entry": [each.name for each in shipped],
+        "outcome": [f"{verdict.status}: {verdict.reason}" for verdict in verdicts],
+        "config that ships": [config_text(verdict.config) for verdict in verdicts],
+        "candidate's gain": [number(own.gain if own else None) for own in gains],
+        "95% interval": [span(own.interval if own else None) for own in gains],
+        "worst case": [number(v.worst.gain if v.worst else None) for v in verdicts],
+        "bar": [number(verdict.bar) for verdict in verdicts],
+        "µs": [number(each.time_us, 1) for each in shipped],
+        "% of roofline": [number(e.roofline_share and 100 * e.roofline_share, 1) for e in shipped],
+        "× torch": [number(each.over_torch) for each in shipped],
+    }
+    return TextTable.of_columns("Entries", columns, 3)

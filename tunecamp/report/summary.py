@@ -1,6 +1,4 @@
-"""A campaign in figures. This is the JSON that most commands print."""
-
-from __future__ import annotations
+"""Sums up a campaign as the JSON document that most commands print."""
 
 import statistics
 from collections import Counter
@@ -9,15 +7,18 @@ from dataclasses import asdict
 from typing import Any
 
 from tunecamp.campaign.results import Results
+from tunecamp.judge.routing import RoutedKey
 from tunecamp.judge.rule import bar
 from tunecamp.judge.verdict import Verdict
 from tunecamp.store.state import TUNING_STACK, StackState
 
-STANDINGS = ("tuned", "inherited", "pending", "unresolved")
+_STATUSES = ("tuned", "inherited", "pending", "unresolved")
 _STACKS_DIFFER = 1.1
+"""An entry is listed if its gain on one stack is at least this multiple of that on another."""
 
 
 def summarise(results: Results) -> dict[str, Any]:
+    """The campaign's sources, verdicts, gains, noise and counts of measurements, as plain data."""
     state, verdicts = results.state, results.shipping
     by_table: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
@@ -37,16 +38,7 @@ def summarise(results: Results) -> dict[str, Any]:
         "one_stack_only": len(state.confirming) == 1,
         "stacks": {name: _stack(results, name, stack) for name, stack in state.confirming.items()},
         "stack_differences": _stack_differences(verdicts),
-        "routing": [
-            {
-                "table": k.planned.table,
-                "key": k.planned.key,
-                "pinned": k.pinned,
-                "reason": k.reason,
-                **k.evidence(),
-            }
-            for k in results.routed_keys
-        ],
+        "routing": [_route(key) for key in results.routed_keys],
         **_measurements(results),
         "skipped": state.skipped,
         "seconds": state.seconds,
@@ -54,10 +46,16 @@ def summarise(results: Results) -> dict[str, Any]:
     }
 
 
+def _route(key: RoutedKey) -> dict[str, Any]:
+    """Says whether a key of a routing table is pinned, with the times of both routes."""
+    place = {"table": key.planned.table, "key": key.planned.key}
+    return {**place, "pinned": key.pinned, "reason": key.reason, **key.evidence()}
+
+
 def _gains(verdicts: Sequence[Verdict], stack: str) -> dict[str, float | None]:
-    gains = [
-        v.stacks[stack].gain for v in verdicts if v.reason == "confirmed" and stack in v.stacks
-    ]
+    """The median, least and greatest of the confirmed gains on one stack."""
+    confirmed = (verdict for verdict in verdicts if verdict.reason == "confirmed")
+    gains = [verdict.stacks[stack].gain for verdict in confirmed if stack in verdict.stacks]
     return {
         "median_gain": statistics.median(gains) if gains else None,
         "min_gain": min(gains, default=None),
@@ -66,9 +64,10 @@ def _gains(verdicts: Sequence[Verdict], stack: str) -> dict[str, float | None]:
 
 
 def _tally(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """Counts the verdicts by status, and adds their gains on the tuning stack."""
     counts = Counter(verdict.status for verdict in verdicts)
-    standings = {status: counts[status] for status in STANDINGS}  # type: ignore[index]
-    return {"entries": len(verdicts), **standings, **_gains(verdicts, TUNING_STACK)}
+    statuses = {status: counts[status] for status in _STATUSES}  # type: ignore[index]
+    return {"entries": len(verdicts), **statuses, **_gains(verdicts, TUNING_STACK)}
 
 
 def _stack(results: Results, name: str, stack: StackState) -> dict[str, Any]:
@@ -84,46 +83,39 @@ def _stack(results: Results, name: str, stack: StackState) -> dict[str, Any]:
         **_gains(results.shipping, name),
         "noise": overall and asdict(overall),
         "bands": {
-            band: {
-                **asdict(noise),
-                "bar": bar(noise, rule),
-                "enough": noise.controls >= rule.controls,
-            }
-            for band, noise in floor.by_band(stack.setup).items()
+            band: {**asdict(n), "bar": bar(n, rule), "enough": n.controls >= rule.controls}
+            for band, n in floor.by_band(stack.setup).items()
         },
     }
 
 
 def _stack_differences(verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
-    """Entries whose gain moves between stacks, most first. Registers and spills often say why."""
+    """Lists the entries whose gain differs between stacks, with the largest difference first.
+
+    Each comes with its registers and spills on every stack, which often explain the difference.
+    """
 
     def spread(verdict: Verdict) -> float:
         gains = [stack.gain for stack in verdict.stacks.values()]
         return max(gains) / min(gains) if gains else 1.0
 
-    differing = [
-        verdict
-        for verdict in verdicts
-        if spread(verdict) >= _STACKS_DIFFER or verdict.reason == "regresses_on_other_stack"
-    ]
-    return [
-        {
-            "entry": v.entry.id,
-            "status": v.status,
-            "stacks": {n: asdict(s) for n, s in v.stacks.items()},
-        }
-        for v in sorted(differing, key=spread, reverse=True)
-    ]
+    differences = []
+    for verdict in sorted(verdicts, key=spread, reverse=True):
+        if spread(verdict) >= _STACKS_DIFFER or verdict.reason == "regresses_on_other_stack":
+            stacks = {name: asdict(gain) for name, gain in verdict.stacks.items()}
+            entry = {"entry": verdict.entry.id, "status": verdict.status}
+            differences.append({**entry, "stacks": stacks})
+    return differences
 
 
 def _measurements(results: Results) -> dict[str, Any]:
+    """Counts the stored rows that still apply, by stage and by status."""
     state = results.state
-    frame = results.records.measurements.frame(
-        ["stage", "status", "setup", "level", "quiet", "compiled", "host_bound"]
-    )
+    columns = ["stage", "status", "setup", "level", "quiet", "compiled", "host_bound"]
+    frame = results.records.measurements.frame(columns)
     setups = [stack.setup for stack in state.stacks.values()]
     counting = frame.setup.isin(setups) & ~frame.level.isin(state.void_levels)
-    # That torch has no operator for a family is no failure of the campaign's.
+    # The timings of torch are left out, since it is no failure if torch lacks a family's operator.
     current = frame[counting & (frame.stage != "torch")]
     quiet = current.quiet[current.status != "disturbed"].dropna()
 

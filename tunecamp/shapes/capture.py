@@ -1,4 +1,4 @@
-"""Recording the convolutions and matrix products that PyTorch code really runs.
+"""Records the convolutions and matrix products that PyTorch code really runs.
 
 Calls are seen at the dispatcher, below autocast and autograd. Dtypes are therefore those that
 reach the kernels, and functional calls and backward passes count like modules' forward calls.
@@ -7,37 +7,33 @@ reach the kernels, and functional calls and backward passes count like modules' 
 from __future__ import annotations
 
 import re
+import runpy
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunecamp.shapes.conv import ConvShape
-from tunecamp.shapes.listed import (
-    Listed,
-    Op,
-    ShapeList,
-    Skipped,
-    dtype_named,
-    gemm_dtype,
-    gemm_layout,
-    gemm_shape,
-)
+from tunecamp.shapes.listed import Listed, Op, ShapeList, Skipped, dtype_named, gemm_dtype
+from tunecamp.shapes.ops.conv import ConvShape
+from tunecamp.shapes.ops.gemm import gemm_layout, gemm_shape
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 __all__ = ["capture_shapes"]
 
-# Where each product has its first matrix.
+# The position of the first matrix among each product's arguments.
 _PRODUCTS = {
     **dict.fromkeys(("mm", "bmm", "_int_mm", "_scaled_mm", "_scaled_mm_v2"), 0),
     **dict.fromkeys(("addmm", "baddbmm"), 1),
 }
 _WITH_VECTOR = {"mv": 0, "addmv": 1}
-# These are split into the operators that we record on the way through autograd. Inference mode
-# bypasses that, so they arrive whole.
+# Autograd splits these operators into the ones that are recorded. Inference mode bypasses autograd,
+# so there they arrive whole and the recorder splits them.
 _COMPOSITE = re.compile(
     r"conv(_transpose)?[123]d|_convolution_mode|linear|(linalg_)?matmul|einsum|tensordot|inner"
     r"|linalg_multi_dot|(lstm|gru|rnn_tanh|rnn_relu)_cell"
@@ -66,7 +62,21 @@ def capture_shapes() -> Iterator[ShapeList]:
         found.skipped += [Skipped(0, f"{why} (calls: {n:,})") for why, n in refused.items()]
 
 
+def run_script(saved: str, argv: list[str]) -> None:
+    """Runs the script `argv` as Python itself would, and saves its shapes in the file `saved`."""
+    sys.argv = argv
+    sys.path[0] = str(Path(argv[0]).resolve().parent)
+    with capture_shapes() as found, suppress(KeyboardInterrupt):
+        try:
+            runpy.run_path(argv[0], run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                raise
+    found.save(saved)
+
+
 def _recorder(calls: Counter[Listed], refused: Counter[str]) -> Any:
+    """A torch dispatch mode that counts each problem in `calls`, and each refusal in `refused`."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -96,6 +106,7 @@ def _recorder(calls: Counter[Listed], refused: Counter[str]) -> Any:
 
 
 def _problems(name: str, args: Sequence[Any]) -> list[Listed]:
+    """The problems that one call of the operator `name` computes. Most operators have none."""
     if name in ("convolution", "_convolution"):
         return [_conv("conv_fwd", args[0], args[1], args[3:9])]
     if name == "convolution_backward":
@@ -115,31 +126,18 @@ def _conv(op: Op, image: Tensor, weight: Tensor, settings: Sequence[Any]) -> Lis
     stride, padding, dilation, transposed, _, groups = settings
     if transposed:
         raise ValueError("transposed convolutions are not supported")
-    if image.dim() > 4:
-        raise ValueError("3-D convolutions are not supported")
-
-    def pair(sizes: Sequence[int], height: int) -> tuple[int, int]:
-        """A 1-D convolution is the 2-D one over an image of height 1."""
-        return int(sizes[0]) if image.dim() == 4 else height, int(sizes[-1])
-
-    conv = ConvShape(
-        int(image.shape[0]),
-        int(image.shape[1]),
-        *pair(image.shape[2:], 1),
-        int(weight.shape[0]),
-        *pair(weight.shape[2:], 1),
-        *pair(stride, 1),
-        *pair(padding, 0),
-        *pair(dilation, 1),
-        int(groups),
-    )
+    # A single stride, padding or dilation stands for every axis.
+    steps = (cycle(sizes) for sizes in (stride, padding, dilation))
+    sizes = zip(image.shape[2:], weight.shape[2:], *steps, strict=False)
+    n, c, k, groups = map(int, (*image.shape[:2], weight.shape[0], groups))
+    conv = ConvShape.from_axes(n, c, k, groups, *([int(size) for size in axis] for axis in sizes))
     # torch runs a 2-D convolution channels-last if either operand is.
     last = image.dim() == 4 and (_channels_last(image) or _channels_last(weight))
     return Listed(op, conv.shape, dtype_named(str(image.dtype)), "nhwc" if last else "nchw")
 
 
 def _channels_last(tensor: Tensor) -> bool:
-    """By torch's own rule, which also settles the strides of a tensor with one channel."""
+    """Whether torch takes the tensor as channels-last, which strides alone may leave open."""
     import torch
     from torch._prims_common import suggest_memory_format
 

@@ -1,7 +1,5 @@
 """What a shape list holds, whichever format it came in."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -10,21 +8,21 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from tunecamp.errors import InputError
-from tunecamp.files import write_atomically
-from tunecamp.shapes.conv import ConvShape
+from tunecamp.files import check_limit, quoted, write_atomically
+from tunecamp.shapes.ops.conv import ConvShape
 from tunecamp.shapes.problem import Shape
-from tunecamp.shapes.text import quoted
 
 Op: TypeAlias = Literal["conv_fwd", "conv_bwd_data", "conv_bwd_weight", "gemm"]
 
 _BACKWARD_OPS: tuple[Op, ...] = ("conv_bwd_data", "conv_bwd_weight")
 CONV_OPS: tuple[Op, ...] = ("conv_fwd", *_BACKWARD_OPS)
+
 MAX_SHAPES = 20_000
+SHORTEN_LIST = "Keep the shapes that matter most, or split the list."
 MAX_SIZE = 2**40
 _SKIPPED_SAVED = 1_000
 
-# A shape's sizes stand beside these in its JSON object.
+# No size may have one of these names, because they share a JSON object with the sizes.
 NOT_SIZES = ("op", "dtype", "layout", "count", "label")
 _DTYPE_SPELLINGS = {
     "fp16": ("f16", "float16", "half"),
@@ -33,10 +31,11 @@ _DTYPE_SPELLINGS = {
     "int8": ("i8", "s8"),
 }
 DTYPES = {word: name for name, words in _DTYPE_SPELLINGS.items() for word in (name, *words)}
-"""The dtypes that every GPU computes in. Only some have fp8, so its names are kept apart."""
+"""The name for each spelling of the dtypes that every GPU has, which leaves out fp8."""
 _DTYPE_AFFIXES = re.compile(r"^(?:(?:\w+(?:\.|::))+|__nv_|__hip_|(?:hip_|cuda_)?r_)|_[rt]$")
 _LIBRARY_DTYPES = {"16f": "fp16", "16bf": "bf16", "32f": "fp32", "8i": "int8"}
-# Spellings without their punctuation. Triton's are e4nv, e4b8, e5 and e5b16, and AMD's bf8 is E5M2.
+# These match the spellings of fp8 once their punctuation is removed. Triton's are e4nv, e4b8, e5
+# and e5b16, and AMD's bf8 is E5M2.
 _FP8 = {
     "fp8": r"(fp8|f8|float8){1,2}|fp8w8a8|w8a8fp8",
     "float8_e4m3fn": r"(fp8|f8|float8|8f)?(e4m3(fn)?|e4nv)",
@@ -74,6 +73,7 @@ class Listed:
                 raise ValueError(f"{name} is {size}, and must be from {least} to {MAX_SIZE:,}")
 
     def to_json(self) -> dict[str, object]:
+        """The problem as `tunecamp shapes --json` prints it, with every default spelt out."""
         sizes: Mapping[str, int] = self.shape
         if self.op in CONV_OPS:
             sizes = asdict(ConvShape.of(self.shape))
@@ -123,7 +123,7 @@ class ShapeList:
 
 
 def gather(found: Iterable[Listed | Skipped], source: str) -> ShapeList:
-    """Merges equal problems and sums their counts."""
+    """Makes a shape list, in which equal problems are merged and their counts summed."""
     first: dict[object, Listed] = {}
     counts: dict[object, int] = {}
     skipped = []
@@ -134,24 +134,12 @@ def gather(found: Iterable[Listed | Skipped], source: str) -> ShapeList:
         problem = (item.op, item.shape, item.dtype, item.layout)
         first.setdefault(problem, item)
         counts[problem] = counts.get(problem, 0) + item.count
-        if len(first) > MAX_SHAPES:
-            raise InputError(
-                f"{source}: a shape list may hold at most {MAX_SHAPES:,} distinct shapes.",
-                "Keep the shapes that matter most, or split the list.",
-            )
+        check_limit(source, "shape list", len(first), MAX_SHAPES, "distinct shapes", SHORTEN_LIST)
     return ShapeList([replace(item, count=counts[key]) for key, item in first.items()], skipped)
 
 
-def gemm_shape(m: int, n: int, k: int, batch: int = 1) -> Shape:
-    return Shape(M=m, N=n, K=k) if batch == 1 else Shape(M=m, N=n, K=k, B=batch)
-
-
-def gemm_layout(transposed_a: bool, transposed_b: bool) -> str:
-    return "nt"[transposed_a] + "nt"[transposed_b]
-
-
 def dtype_named(word: str) -> str:
-    """Our name for a dtype. Raises ValueError for one that has none."""
+    """tunecamp's name for a dtype in any library's spelling. Raises ValueError if it has none."""
     bare = _DTYPE_AFFIXES.sub("", word.lower())
     name = DTYPES.get(bare) or _LIBRARY_DTYPES.get(bare)
     joined = re.sub(r"[-_ ()]", "", bare)

@@ -10,7 +10,10 @@ _FIELD = re.compile(r"\s*([A-Za-z_]\w*)\s*=\s*(-?\d{1,18})\s*", re.ASCII)
 
 
 class MissingSize(AttributeError, KeyError, ValueError):
-    """Also a ValueError, so that a family which reads a size refuses the shapes without it."""
+    """A shape was asked for a size that it lacks.
+
+    This is also a ValueError, so that a family which reads a size refuses the shapes without it.
+    """
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -39,9 +42,11 @@ class Shape(Mapping[str, int]):
 
     @property
     def key(self) -> str:
+        """The sizes as text, such as `M=64,N=128`."""
         return ",".join(f"{name}={size}" for name, size in self._sizes.items())
 
     def replace(self, **sizes: int) -> Shape:
+        """A copy with these sizes changed or added."""
         return Shape(self._sizes, **sizes)
 
     def __getitem__(self, name: str) -> int:
@@ -72,7 +77,10 @@ class Shape(Mapping[str, int]):
 
 @dataclass(frozen=True)
 class Problem:
-    """`dtype` is a short name such as `fp16`; `layout` is None for a family that has only one."""
+    """One computation that a kernel is asked for.
+
+    `dtype` is a short name such as `fp16`, and `layout` is None for a family that has only one.
+    """
 
     shape: Shape
     dtype: str

@@ -1,1 +1,1 @@
-"""A campaign's record folder: its state, its frozen donor and its measurements."""
+"""Stores a campaign in its record folder: the state, a copy of the donor, and the measurements."""

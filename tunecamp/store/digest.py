@@ -4,8 +4,6 @@ A stored hash must come out the same in every later release. So the text that is
 out here from literal names, and never taken from a class, whose name and fields may change.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 
@@ -26,27 +24,28 @@ _LAYOUTS = {
 """The name under which each kind of object is hashed, and the attributes that are hashed."""
 
 
-class _Spelled(str):
+class _Verbatim(str):
     """Text that is hashed as it stands, without quotation marks."""
 
 
 def short_hash(*parts: object) -> str:
-    """Each part is plain data, or comes from `spelled` or `spelled_shape`."""
+    """A 12-digit hash of the parts, which are plain data or text from the functions below."""
     return hashlib.sha256(_text(parts).encode()).hexdigest()[:12]
 
 
 def spelled(kind: str, value: object) -> str:
-    """The hashed form of an object of one of the kinds in `_LAYOUTS`."""
+    """The text by which an object is hashed. `kind` is one of the names in `_LAYOUTS`."""
     fields = ", ".join(f"{name}={_text(getattr(value, name))}" for name in _LAYOUTS[kind])
-    return _Spelled(f"{kind}({fields})")
+    return _Verbatim(f"{kind}({fields})")
 
 
 def spelled_shape(sizes: Mapping[str, int]) -> str:
-    return _Spelled(f"Shape({','.join(f'{name}={size}' for name, size in sizes.items())})")
+    """The text by which a shape is hashed."""
+    return _Verbatim(f"Shape({','.join(f'{name}={size}' for name, size in sizes.items())})")
 
 
 def _text(value: object) -> str:
-    if isinstance(value, _Spelled):
+    if isinstance(value, _Verbatim):
         return value
     if type(value) in (str, int, float, bool, type(None)):
         return repr(value)

@@ -24,23 +24,27 @@ _MOST_RANGES = 4
 
 
 class Damage(NamedTuple):
+    """One way in which the rows are not those that the campaign wrote."""
+
     kind: Literal["lost_rows", "doubled_rows", "foreign_rows"]
     message: str
 
 
 def checkpoint_of(measurements: Measurements) -> Checkpoint:
+    """The number and the hash of the rows that are stored now."""
     rows = measurements.frame(["number", "at"])
     return Checkpoint(len(rows), _digest(rows))
 
 
 def find_damage(state: State, measurements: Measurements) -> Iterator[Damage]:
+    """Checks the rows against each other, and against the state's checkpoint."""
     rows = measurements.frame(["number", "at", "device", "records_id"])
     checkpoint, numbers = state.checkpoint, rows["number"]
     noted = checkpoint.rows if checkpoint else 0
     if len(doubled := np.unique(numbers[numbers.duplicated()])):
         message = f"Some row numbers occur twice ({_listed(doubled)}), so rows have been added."
         yield Damage("doubled_rows", message)
-    if foreign := _foreign(state, rows):
+    if foreign := _foreign_rows(state, rows):
         yield Damage("foreign_rows", foreign)
     elif gaps := _gaps(numbers[numbers > 0].unique(), noted):
         count = sum(last - first + 1 for first, last in gaps)
@@ -50,17 +54,17 @@ def find_damage(state: State, measurements: Measurements) -> Iterator[Damage]:
         yield Damage("foreign_rows", message)
 
 
-def _foreign(state: State, rows: pd.DataFrame) -> str | None:
-    """Why some of the rows cannot have been measured for this folder, if that is so."""
+def _foreign_rows(state: State, rows: pd.DataFrame) -> str | None:
+    """A message if some of the rows cannot have been measured for this folder, and else None."""
     device = state.tuning.identity.device
     if len(others := rows["device"][rows["device"] != device]):
         return f"This campaign ran on {device}, but {_share(others, rows)} from {others.iloc[0]}."
     names, numbers = rows["records_id"], rows["number"]
-    strangers = (names.notna() & (names != state.records_id)) | ~(numbers > 0)
+    foreign = (names.notna() & (names != state.records_id)) | ~(numbers > 0)
     if state.checkpoint:
-        # Only a stage that was killed leaves rows behind the checkpoint.
-        strangers |= (numbers > state.checkpoint.rows) & (names.isna() | (not state.unfinished))
-    if len(others := numbers[strangers]):
+        # Rows after the checkpoint are legitimate only while a stage is unfinished.
+        foreign |= (numbers > state.checkpoint.rows) & (names.isna() | (not state.unfinished))
+    if len(others := numbers[foreign]):
         return (
             f"The measurements do not belong with campaign.json: {_share(others, rows)} from "
             f"another campaign, or from another copy of this one ({_listed(others.unique())})."
@@ -69,7 +73,7 @@ def _foreign(state: State, rows: pd.DataFrame) -> str | None:
 
 
 def _digest(rows: pd.DataFrame) -> str:
-    """The moment at which each row was made tells it from the same row of another run."""
+    """Hashes the rows' timestamps, which tell them from the same rows of another run."""
     moments = rows.sort_values("number")["at"].to_numpy("<f8")
     return hashlib.sha256(moments.tobytes()).hexdigest()[:16]
 
@@ -82,6 +86,7 @@ def _gaps(numbers: np.typing.ArrayLike, expected: int) -> list[tuple[int, int]]:
 
 
 def _listed(numbers: np.typing.ArrayLike) -> str:
+    """Row numbers for a message, with consecutive ones joined into ranges."""
     ordered = np.sort(np.asarray(numbers, dtype=np.float64))
     runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1)[:_MOST_RANGES] + 1)
     return _ranges([(run[0], run[-1]) for run in runs])

@@ -1,6 +1,4 @@
-"""One writer for each folder of records."""
-
-from __future__ import annotations
+"""Locks a record folder, so that only one command writes to it at a time."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +12,12 @@ LOCK = ".lock"
 
 
 def lock_folder(folder: Path, wait_s: float = 2.0) -> filelock.BaseFileLock:
-    """The folder's lock, held. A dead holder's is free at once."""
+    """Takes the folder's lock and returns it. The lock is freed if the process dies."""
     lock = filelock.FileLock(folder / LOCK)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with suppress(filelock.Timeout):  # Inside `writing`, since it is an OSError too.
+        # A Timeout is an OSError, which `writing` would report as a failure to write.
+        with suppress(filelock.Timeout):
             lock.acquire(timeout=wait_s)
     if not lock.is_locked:
         raise MachineError(

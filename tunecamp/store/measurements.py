@@ -1,4 +1,4 @@
-"""Rows on disk: an append-only journal, compacted atomically into Parquet.
+"""Stores rows in an append-only journal, which is compacted atomically into a Parquet file.
 
 Rows are numbered. If a kill comes between replacing the Parquet file and emptying the journal,
 the journal's rows are recognised by their numbers as already compacted.
@@ -22,7 +22,8 @@ import pyarrow.parquet as pq
 
 from tunecamp.errors import InputError
 from tunecamp.files import refuse_lfs_pointer, write_atomically, writing
-from tunecamp.store.row import Row, Stage
+from tunecamp.jobs import Stage
+from tunecamp.store.row import Row
 from tunecamp.store.state import FORMAT, as_json
 
 if TYPE_CHECKING:
@@ -32,20 +33,22 @@ _GROUP_ROWS = 16_384
 _VERSION_KEY = b"tunecamp.format"
 
 
-def _column_type(hint: Any) -> Any:
-    for option in (hint, *get_args(hint)):
-        if get_origin(option) is list:
-            return pa.list_(pa.float64())
-        if option in (int, float, bool):
-            return {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}[option]
-    return pa.string()
+_SAMPLES = pa.list_(pa.float64())
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), list: _SAMPLES}
 
 
+def _column_type(hint: Any) -> type:
+    """The Python type of a column's values. Whatever is not in `_ARROW_TYPES` is text."""
+    options = (get_origin(option) or option for option in (hint, *get_args(hint)))
+    return next((option for option in options if option in _ARROW_TYPES), str)
+
+
+_HINTS = get_type_hints(Row)
+_COLUMN_TYPES = {name: _column_type(hint) for name, hint in _HINTS.items()}
 _SCHEMA = pa.schema(
-    [(name, _column_type(hint)) for name, hint in get_type_hints(Row).items()],
+    [(name, _ARROW_TYPES.get(kind, pa.string())) for name, kind in _COLUMN_TYPES.items()],
     metadata={_VERSION_KEY: str(FORMAT)},
 )
-
 
 _ADDED_IN_FORMAT_2: dict[str, str | None] = {
     "spacing": "back_to_back",
@@ -53,20 +56,14 @@ _ADDED_IN_FORMAT_2: dict[str, str | None] = {
 }
 """The columns that rows of format 1 lack, and the value that those rows have in each."""
 
-_PYTHON_TYPES: dict[str, Any] = {
-    field.name: {"int64": int, "double": (int, float), "bool": bool, "string": str}.get(
-        str(field.type), list
-    )
-    for field in _SCHEMA
-}
-_required = attrgetter(
-    *(n for n, hint in get_type_hints(Row).items() if NoneType not in get_args(hint))
-)
+_required = attrgetter(*(name for name, hint in _HINTS.items() if NoneType not in get_args(hint)))
 _LARGEST = 1e11
-"""Of a time in µs, a day; and as a Unix time, far off."""
+"""No real time is this large. In µs it is over a day, and as a Unix time it is millennia away."""
 
 
 class Measurements:
+    """The rows of one folder. Reads cover both the Parquet file and the journal."""
+
     def __init__(self, folder: Path) -> None:
         self._parquet = folder / "measurements.parquet"
         self._journal = folder / "journal.jsonl"
@@ -74,10 +71,11 @@ class Measurements:
         self._last_number = 0
 
     def rows(self, stages: Collection[Stage]) -> list[Row]:
+        """The rows of these stages, or of every stage if `stages` is empty."""
         return self._as_rows(self._table(stages=stages))
 
     def wrong_results(self) -> list[Row]:
-        """The rows of any stage, stack and source in which either arm gave a wrong result."""
+        """Every row in which the config or the donor's config gave a wrong result."""
         statuses = self._table(["status", "donor_status"])
         if not any(pc.any(pc.equal(each, "wrong_result")).as_py() for each in statuses.columns):
             return []
@@ -87,13 +85,14 @@ class Measurements:
 
     def _as_rows(self, table: Any) -> list[Row]:
         columns = table.to_pydict()
-        # A keyword that is not interned is compared with every parameter's name in turn.
+        # Interning the names is much faster, because Python compares any other keyword argument
+        # with each parameter's name in turn.
         names = list(map(sys.intern, columns))
         rows = [
             Row(**dict(zip(names, values, strict=True)))
             for values in zip(*columns.values(), strict=True)
         ]
-        if damaged := next((row for row in rows if not _is_sound(row)), None):
+        if damaged := next((row for row in rows if not _is_valid(row)), None):
             raise InputError(
                 f"{self._parquet}: row {damaged.number} is damaged: it cannot be a measurement.",
                 "Restore the file from a copy, or move it away and sweep again.",
@@ -101,14 +100,16 @@ class Measurements:
         return rows
 
     def frame(self, columns: list[str], stages: Collection[Stage] = ()) -> pd.DataFrame:
+        """The given columns of the rows of these stages, or of every stage."""
         frame: pd.DataFrame = self._table(columns, stages).to_pandas(strings_to_categorical=True)
         return frame
 
     def last_number(self) -> int:
+        """The number of the last row, or 0 if there are no rows."""
         return pc.max(self._table(["number"])["number"]).as_py() or 0
 
     def append(self, row: Row) -> None:
-        """Hands the row to the operating system at once, so that no kill can lose it."""
+        """Numbers the row and writes it unbuffered, so that killing the process cannot lose it."""
         with writing(self._journal):
             if self._appending is None:
                 self._appending = self._open_journal()
@@ -118,7 +119,7 @@ class Measurements:
                 while line:
                     line = line[self._appending.write(line) :]
             except BaseException:
-                self.close()  # Opening it again cuts off the torn line.
+                self.close()  # The incomplete line is cut off when the journal is next opened.
                 raise
             self._last_number = row.number
 
@@ -129,6 +130,7 @@ class Measurements:
                 os.fsync(journal.fileno())
 
     def compact(self) -> None:
+        """Moves the journal's rows into the Parquet file."""
         self.close()
         if not self._journal.exists():
             return
@@ -149,8 +151,9 @@ class Measurements:
     def _table(
         self, columns: list[str] | None = None, stages: Collection[Stage] = (), where: Any = None
     ) -> Any:
-        """`where` is an Arrow expression that the rows must satisfy."""
-        # The journal is read first: if a compaction comes between, its rows are in both.
+        """The rows as an Arrow table. `where` is an Arrow expression that they must satisfy."""
+        # The journal is read first. If another process compacts it between the two reads, its rows
+        # are then seen twice and told apart by number, instead of being missed.
         journal = self._read_journal()[0]
         compacted, last_number = self._read_parquet(columns, stages, where)
         fresh = [
@@ -177,7 +180,7 @@ class Measurements:
                 check_format(int(version), self._parquet)
                 last_number = pc.max(file.read(["number"])["number"]).as_py() or 0
                 groups = (_row_group(file, n, columns, stages) for n in range(file.num_row_groups))
-                parts = (_completed(group, schema) for group in groups if group)
+                parts = (_upgraded(group, schema) for group in groups if group)
                 kept = [part if where is None else part.filter(where) for part in parts]
             table = pa.concat_tables([schema.empty_table(), *kept])
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
@@ -188,7 +191,7 @@ class Measurements:
         return table, last_number
 
     def _read_journal(self) -> tuple[list[dict[str, Any]], int]:
-        """The whole rows, and the length of the bytes that hold them."""
+        """The journal's complete rows, and their length in bytes. A torn last line is left out."""
         try:
             data = self._journal.read_bytes()
         except FileNotFoundError:
@@ -224,15 +227,18 @@ def parquet_bytes(table: Any) -> bytes:
 
 
 def _row_group(file: Any, index: int, columns: list[str], stages: Collection[Stage]) -> Any:
-    """Most of a large file is the search, which verdicts never read; so the stage is read first."""
+    """One row group's rows of these stages, or None if it has none.
+
+    The stage column is read first. Most of a large file is the search, which verdicts never need.
+    """
     if not stages:
         return file.read_row_group(index, columns)
     wanted = pc.is_in(file.read_row_group(index, ["stage"])["stage"], pa.array(list(stages)))
     return file.read_row_group(index, columns).filter(wanted) if pc.any(wanted).as_py() else None
 
 
-def _completed(table: Any, schema: Any) -> Any:
-    """The table with the columns that its format did not have yet."""
+def _upgraded(table: Any, schema: Any) -> Any:
+    """Adds the columns that a table of an older format lacks."""
     for name in _ADDED_IN_FORMAT_2.keys() & set(schema.names) - set(table.column_names):
         value = pa.scalar(_ADDED_IN_FORMAT_2[name], schema.field(name).type)
         table = table.append_column(name, pa.repeat(value, table.num_rows))
@@ -240,15 +246,18 @@ def _completed(table: Any, schema: Any) -> Any:
 
 
 def _validate(fields: dict[str, Any]) -> None:
+    """Raises TypeError or ValueError unless a line of the journal is a possible row."""
     row = Row(**fields)
     for name, value in fields.items():
-        if value is not None and not isinstance(value, _PYTHON_TYPES[name]):
+        kind = _COLUMN_TYPES[name]
+        if value is not None and not isinstance(value, (int, float) if kind is float else kind):
             raise TypeError(name)
-    if not _is_sound(row):
+    if not _is_valid(row):
         raise ValueError("not a measurement")
 
 
-def _is_sound(row: Row) -> bool:
+def _is_valid(row: Row) -> bool:
+    """Whether the row has its required fields, and times that a measurement could give."""
     if None in _required(row) or not 0 <= row.at < _LARGEST:
         return False
     ours, theirs = row.samples_us or [], row.donor_samples_us or row.samples_us or []
@@ -259,6 +268,7 @@ def _is_sound(row: Row) -> bool:
 
 
 def check_format(version: object, path: Path) -> None:
+    """Raises InputError if this release cannot read records of that format."""
     if version not in range(1, FORMAT + 1):
         raise InputError(
             f"{path}: these records have format {version}, and this tunecamp reads up to {FORMAT}.",

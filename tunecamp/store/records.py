@@ -1,6 +1,4 @@
-"""The record folder."""
-
-from __future__ import annotations
+"""Opens, creates and updates a campaign's record folder."""
 
 import json
 import secrets
@@ -11,26 +9,31 @@ from pathlib import Path
 
 from tunecamp import codec
 from tunecamp.errors import InputError
-from tunecamp.files import decode, read_bytes, write_atomically
+from tunecamp.files import read_bytes, write_atomically
+from tunecamp.jobs import SWEEP_STAGES, Stage
 from tunecamp.store.digest import short_hash
 from tunecamp.store.frozen import read_frozen
 from tunecamp.store.integrity import Damage, checkpoint_of, find_damage
 from tunecamp.store.lock import LOCK, lock_folder
 from tunecamp.store.measurements import Measurements, check_format
-from tunecamp.store.row import SWEEP_STAGES, Row, Stage
+from tunecamp.store.row import Row
 from tunecamp.store.state import FORMAT, Source, State, as_json
 from tunecamp.tables import TableSet
+from tunecamp.tables.document import decode_json
 
 _STATE = "campaign.json"
 _MAX_STATE_BYTES = 2**29
 
 
 def tables_source(tables: TableSet) -> Source:
+    """Identifies a set of tables by its architecture, its revision and a hash of its contents."""
     digests = sorted((name, table.digest) for name, table in tables.tables.items())
     return Source(tables.arch, tables.revision, short_hash(digests))
 
 
 class Records:
+    """One record folder. Anyone may read it, and a writer must be inside `owned()`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.measurements = Measurements(folder)
@@ -38,6 +41,7 @@ class Records:
 
     @property
     def started(self) -> bool:
+        """Whether a campaign has begun in this folder."""
         return (self.folder / _STATE).exists()
 
     @property
@@ -47,7 +51,10 @@ class Records:
         return self._state
 
     def start(self, state: State, donor: TableSet, base: TableSet | None) -> None:
-        """Freezes the tables. The state is written last, so a folder that has one is whole."""
+        """Begins a campaign by copying its tables into the folder and saving the state.
+
+        The state is written last, so a folder that has a state also has all its tables.
+        """
         for role, tables in (("donor", donor), ("base", base)):
             shutil.rmtree(self.folder / role, ignore_errors=True)
             for name, data in (tables.files if tables else {}).items():
@@ -65,7 +72,7 @@ class Records:
         self.measurements.append(row)
 
     def checkpoint(self) -> None:
-        """Saves the state with a note of the rows so far, by which their loss will be noticed."""
+        """Saves the state with the count and hash of the rows, so that lost rows are noticed."""
         self.measurements.sync()
         self.state.records_id = self.state.records_id or secrets.token_hex(6)
         self.state.checkpoint = checkpoint_of(self.measurements)
@@ -76,7 +83,10 @@ class Records:
         return list(find_damage(self.state, self.measurements))
 
     def require_whole(self) -> None:
-        """Whatever was lost may have been a wrong result or a slow repeat, so nothing may go on."""
+        """Raises InputError if any rows are lost, doubled or from other records.
+
+        A lost row may have been a wrong result or a slow repeat, so no verdict could be trusted.
+        """
         if self.started and (damage := self.damage()):
             raise InputError(
                 f"{self.folder}: {' '.join(each.message for each in damage)}",
@@ -85,7 +95,7 @@ class Records:
             )
 
     def start_over_if_emptied(self) -> bool:
-        """A folder whose measurements have all been moved away is as good as a new one."""
+        """Resets the campaign if all its measurements were removed, and says whether it did."""
         checkpoint = self.state.checkpoint if self.started else None
         if checkpoint is None or not checkpoint.rows or self.measurements.last_number():
             return False
@@ -104,7 +114,11 @@ class Records:
         return self._frozen("base", self.state.base) if self.state.base else None
 
     def rows(self, stages: Collection[Stage]) -> list[Row]:
-        """The rows that count: of today's stacks and kernels, and taken on a quiet machine."""
+        """The rows of these stages that still count.
+
+        They are those of the current stacks and kernels that were taken on a quiet machine, without
+        the failures that `retry_failed` has set aside.
+        """
         setups = {stack.setup for stack in self.state.stacks.values()}
         void, retried = set(self.state.void_levels), self.state.retried_up_to
 
@@ -123,13 +137,18 @@ class Records:
             return
         state, before = self.state, len(self.rows(SWEEP_STAGES))
         state.retried_up_to = self.measurements.last_number()
-        if len(self.rows(SWEEP_STAGES)) < before:  # The picks were made around those failures.
+        # The sweep chose its candidates without the configs that failed, so it must run again.
+        if len(self.rows(SWEEP_STAGES)) < before:
             state.unfinished = sorted({*state.unfinished, "sweep"})
         self.save()
 
     @contextmanager
     def owned(self, wait_s: float = 2.0) -> Iterator[None]:
-        """Makes this process the folder's one writer."""
+        """Locks the folder, so that this process is its only writer.
+
+        If an error comes before a campaign has started in a folder that this call made, the folder
+        is removed again.
+        """
         self._refuse_foreign_folder()
         created = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
         lock = lock_folder(self.folder, wait_s)
@@ -150,7 +169,7 @@ class Records:
             lock.release()
 
     def _refuse_foreign_folder(self) -> None:
-        """`start` replaces `donor` and `base`, which must never be somebody's own folders."""
+        """Refuses a folder of other files, because `start` would delete its `donor` and `base`."""
         if self.started or not self.folder.is_dir():
             return
         names = {path.name for path in self.folder.iterdir()}
@@ -169,7 +188,8 @@ class Records:
                 "Run `tunecamp sweep CAMPAIGN` first, or name their folder with --records.",
             )
         try:
-            data = json.loads(decode(read_bytes(path, "state file", _MAX_STATE_BYTES), str(path)))
+            text = decode_json(read_bytes(path, "state file", _MAX_STATE_BYTES), str(path))
+            data = json.loads(text)
             version = data["format"]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(

@@ -1,56 +1,16 @@
-"""One measurement: a config on a problem, paired with the donor's config wherever that runs."""
-
-from __future__ import annotations
+"""The stored form of one measurement."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
 
-from tunecamp.worker.messages import Spacing, Status
-
-Stage: TypeAlias = Literal[
-    "donor", "coarse", "final", "limit", "pilot", "control", "confirm", "torch"
-]
-SWEEP_STAGES: tuple[Stage, ...] = ("donor", "coarse", "final", "limit")
-CONFIRM_STAGES: tuple[Stage, ...] = ("pilot", "control", "confirm")
-
-INVALID: frozenset[Status] = frozenset(
-    {
-        "pruned",
-        "compile_error",
-        "compile_timeout",
-        "out_of_resources",
-        "launch_error",
-        "launch_timeout",
-        "crashed",
-        "wrong_result",
-        "capture_failed",
-    }
-)
-"""Statuses that say the config cannot serve the problem. The other failures say only that it could
-not be measured."""
-
-DONOR_INVALID = INVALID - {"compile_timeout"}
-"""A donor's config that is only slow to compile may still be the fastest."""
-
-UNSAFE: frozenset[Status] = frozenset({"wrong_result", "crashed", "launch_timeout"})
-"""Statuses after which a config is trusted on no shape of its family."""
-
-
-class Key(NamedTuple):
-    """Equal for a job and the row that answers it."""
-
-    stage: Stage
-    family: str
-    problem: str
-    config: str
-    donor_config: str | None
-    repeat: int
-    serial: int
+from tunecamp.jobs import Key, Spacing, Stage, Status
 
 
 @dataclass(slots=True, kw_only=True)
 class Row:
-    """The fields are the columns of `measurements.parquet`, described in docs/records.md."""
+    """One config measured on one problem, together with the donor's config if that runs.
+
+    The fields are the columns of `measurements.parquet`, which docs/records.md describes.
+    """
 
     number: int = 0
     at: float = 0.0
@@ -116,10 +76,12 @@ class Row:
 
     @property
     def failed(self) -> bool:
+        """Whether either the config or the donor's config gave no valid time."""
         return self.status != "ok" or self.donor_status not in (None, "ok")
 
     @property
     def key(self) -> Key:
+        """The key of the job that this row answers."""
         return Key(
             self.stage,
             self.family,

@@ -1,33 +1,27 @@
-"""What a record folder knows besides its measurements: `campaign.json`."""
+"""The contents of `campaign.json`, which is everything about a campaign but its measurements.
 
-from __future__ import annotations
+The names of the fields are the keys in that file, so they must not be renamed.
+"""
 
-import json
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from tunecamp.codec import require
+from tunecamp.devices import Traits, traits_of
 from tunecamp.family import Config
+from tunecamp.jobs import Cache, Case, Mode, Spacing
 from tunecamp.settings import Rule, Search, Timing
-from tunecamp.shapes import Problem, Shape
 from tunecamp.store.digest import short_hash
 from tunecamp.tables import EntryId
-from tunecamp.worker.messages import Cache, Mode, Spacing
 
 FORMAT = 2
 """The format that is written. Every earlier one is read too."""
 TUNING_STACK = "main"
 
 
-def config_id(config: Config) -> str:
-    """A config as records hold it: JSON with sorted keys."""
-    return json.dumps(dict(config), sort_keys=True)
-
-
 @dataclass(frozen=True)
 class Identity:
-    """A stack on a device, as it describes itself."""
+    """The software of a stack and the device that it runs on, as its worker reports them."""
 
     python: str
     torch: str
@@ -41,14 +35,20 @@ class Identity:
     runtime: str = "none"
     driver: str = "unknown"
     card: str = "cpu"
-    """Tells two cards of one model apart without naming either."""
+    """An anonymous identifier, which tells two cards of the same model apart."""
     memory_bytes: int = 0
     l2_bytes: int = 0
 
     @property
+    def traits(self) -> Traits:
+        return traits_of(self.backend)
+
+    @property
     def fingerprint(self) -> str:
-        """Equal for stacks that build the same code. Driver and OS go with the host, so they are
-        recorded but left out: a campaign may resume on another host."""
+        """A hash that is equal for stacks that compile the same code.
+
+        The driver and the OS are left out, so that a campaign can resume on another host.
+        """
         python = self.python.split(".")[:2]
         return short_hash(python, self.torch, self.triton, self.triton_distribution, self.runtime)
 
@@ -59,7 +59,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Instrument:
-    """How a stack times on its device, and what that device can do at best."""
+    """How a stack times calls on its device, and the peak rates measured on that device."""
 
     mode: Mode
     cache: Cache
@@ -82,47 +82,22 @@ class Instrument:
 
 @dataclass
 class StackState:
+    """What is known of one stack, which is a Python environment with its own torch and Triton."""
+
     identity: Identity
     instrument: Instrument
     rounds: int | None = None
-    """Rounds in each confirming repeat; None until `confirm` has met this stack."""
+    """The number of rounds in each confirming repeat, or None until `confirm` has chosen it."""
 
     @property
     def setup(self) -> str:
-        """Measurements are used together only if this is equal."""
+        """A hash of the software, kernels and timing method. Rows are compared only within one."""
         identity, instrument = self.identity, self.instrument
         parts = [identity.fingerprint, identity.kernels_sha256, instrument.mode, instrument.cache]
-        if instrument.spacing != "back_to_back":  # That way keeps the hash that format 1 gave it.
+        # Format 1 was always timed back to back and hashed no spacing. Its hashes must not change.
+        if instrument.spacing != "back_to_back":
             parts.append(instrument.spacing)
         return short_hash(*parts)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A problem, with what its family says of it."""
-
-    shape: dict[str, int]
-    dtype: str
-    layout: str | None
-    key: str
-    m: int
-    variants: list[str]
-    flops: float
-    bytes: float = field(compare=False)
-    """Format 1 assumed more traffic of a call. That alone must not make a plan count as new."""
-    footprint_bytes: int
-
-    @cached_property
-    def problem(self) -> Problem:
-        return Problem(Shape(self.shape), self.dtype, self.layout)
-
-    @cached_property
-    def id(self) -> str:
-        return str(self.problem)
-
-    @property
-    def reader(self) -> str:
-        return f"{self.dtype} {self.layout}" if self.layout else self.dtype
 
 
 @dataclass
@@ -136,11 +111,11 @@ class PlannedEntry:
     donor: dict[str, Any]
     pinned: bool
     choose: list[Case] = field(default_factory=list)
-    """The sweep picks a candidate on these."""
+    """The cases on which the sweep chooses a candidate."""
     claim: list[Case] = field(default_factory=list)
-    """The candidate must beat the donor on these: a pin's shape, or a bucket's held-out shapes."""
+    """The cases on which it must beat the donor: a pin's shape, or a bucket's held-out shapes."""
     hold: list[Case] = field(default_factory=list)
-    """It must be correct on these and not regress: `claim` in every dtype and layout."""
+    """The cases on which it must be correct and no slower: `claim` in every dtype and layout."""
     m_from: int = 0
     m_to: int | None = None
     """The range of M that a bucket serves. `any` has no upper end."""
@@ -151,7 +126,7 @@ class PlannedEntry:
     unmeasured: str = ""
     """Why the entry has no cases."""
     new: bool = False
-    """A pin that the donor lacks. `donor` is then what its look-up gives the shape today."""
+    """Whether this is a pin that the donor lacks. `donor` is then the shape's current config."""
 
     @property
     def entry(self) -> EntryId:
@@ -164,14 +139,14 @@ class PlannedEntry:
 
 @dataclass
 class PlannedRoute(PlannedEntry):
-    """One key of a routing table in one dtype: a route against the one that it takes today.
+    """A comparison of one route with the current one, for one routing key in one dtype.
 
     `family` is the router, and `donor` and `candidate` are its configs for the two routes.
     """
 
     candidate: dict[str, Any] = field(default_factory=dict)
     move: Literal["pin", "unpin"] | None = None
-    """What a win would do to the table. None for a route that is timed only to be listed."""
+    """What a win would do to the table, or None if the route is timed only for the report."""
     value: dict[str, Any] = field(default_factory=dict)
     """The config that the key's pin holds, or would hold."""
 
@@ -182,22 +157,27 @@ class PlannedRoute(PlannedEntry):
 
     @property
     def id(self) -> str:
-        return f"{self.table} {self.entry} {self.hold[0].reader} {self.candidate['ROUTE']}"
+        return f"{self.table} {self.entry} {self.hold[0].dtype_layout} {self.candidate['ROUTE']}"
 
 
 @dataclass(frozen=True)
-class Pick:
+class SweepResult:
     """What the sweep found for an entry."""
 
     candidates: list[dict[str, Any]] = field(default_factory=list)
-    """One config, or none if the donor's won; several, best first, where the donor's is invalid."""
+    """The best config, or none if the donor's won.
+
+    If the donor's config is invalid there are several, best first, in case the best fails later.
+    """
     donor_failure: str = ""
+    """Why the donor's config cannot be used, if it cannot."""
     unmeasured: str = ""
+    """Why the sweep could not time the entry, if it could not."""
     remark: str = ""
     suspicion: str = ""
-    """The donor's config was unsafe on some shape of the family."""
+    """A warning if the donor's config was wrong, crashed or hung on some shape of the family."""
     ruled_out: dict[str, str] = field(default_factory=dict)
-    """For a bucket: the pins' configs that the family's `skip` rules out there, and why."""
+    """The pins' configs that the family's `skip` rules out for this bucket, with the reasons."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +211,8 @@ class Checkpoint:
 
 @dataclass
 class State:
+    """The whole of `campaign.json`: the settings, the plan, and how far the campaign has got."""
+
     name: str
     arch: str
     kernels: Source
@@ -241,25 +223,28 @@ class State:
     rule: Rule
     stacks: dict[str, StackState]
     entries: list[PlannedEntry] = field(default_factory=list)
-    picks: dict[str, Pick] | None = None
-    """By `PlannedEntry.id`. None until the sweep has finished."""
+    picks: dict[str, SweepResult] | None = None
+    """The sweep's result for each `PlannedEntry.id`, or None until the sweep has finished."""
     request: str = ""
     """A hash of the parts of the campaign file that the sweep depends on."""
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each family, how many trials its own constraints ruled out, by reason."""
     spaces: dict[str, list[dict[str, list[Any]]]] = field(default_factory=dict)
     suggested: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)
-    """By family and case. An exhaustive sweep keeps these, so that other searches can replay it."""
+    """The configs that each family suggested for each case.
+
+    An exhaustive sweep keeps them, so that other strategies can be replayed on its rows.
+    """
     calls: dict[str, int] = field(default_factory=dict)
     """How often the campaign's shape lists name each shape, by its sizes."""
     budget_s: float | None = None
     routes: list[PlannedRoute] = field(default_factory=list)
     routed_configs: str = ""
-    """A hash of the configs that the routes were timed with. With others, their times are void."""
+    """A hash of the configs that the routes were timed with. If it changes, they are retimed."""
     unfinished: list[str] = field(default_factory=list)
     """The stages that have begun and not ended."""
     void_levels: list[str] = field(default_factory=list)
-    """Baselines that turned out to come from a slow machine. Their rows do not count."""
+    """The guard's baselines that were taken while the machine was slow. Their rows do not count."""
     retried_up_to: int = 0
     """Rows up to this number that failed, other than by a wrong result, do not count."""
     withdrawn_stacks: list[str] = field(default_factory=list)
@@ -290,25 +275,27 @@ class State:
 
     @property
     def tuning(self) -> StackState:
+        """The stack on which the sweep runs."""
         return self.stacks[TUNING_STACK]
 
     @property
     def confirming(self) -> dict[str, StackState]:
-        """The stacks that have a say in verdicts, the tuning stack first."""
+        """The stacks whose measurements count in verdicts, with the tuning stack first."""
         return {
             name: stack for name, stack in self.stacks.items() if name not in self.withdrawn_stacks
         }
 
-    def pick(self, entry: PlannedEntry) -> Pick:
+    def pick(self, entry: PlannedEntry) -> SweepResult:
+        """What the sweep found for the entry. A route's only candidate is the route itself."""
         if isinstance(entry, PlannedRoute):
-            return Pick([entry.candidate])
-        return (self.picks or {}).get(entry.id, Pick())
+            return SweepResult([entry.candidate])
+        return (self.picks or {}).get(entry.id, SweepResult())
 
     def rival(self, entry: PlannedEntry) -> Config | None:
-        """What the entry's candidate is paired with: the donor's config, if that works."""
+        """The donor's config, to time the candidate against, or None if that config fails."""
         return None if self.pick(entry).donor_failure else entry.donor
 
 
 def as_json(value: Any) -> Any:
-    """For `json.dumps(default=...)`. Much quicker than `dataclasses.asdict`, which copies."""
+    """A dataclass's fields, for `json.dumps(default=...)`. `asdict` would copy, which is slow."""
     return {name: getattr(value, name) for name in value.__dataclass_fields__}

@@ -1,4 +1,4 @@
-"""Tables of launch configs: read them, look entries up, and splice new values into their bytes.
+"""Reads tables of launch configs, looks entries up, and splices new values into their bytes.
 
 Only the standard library is used, so that kernel libraries and workers can import this anywhere.
 """

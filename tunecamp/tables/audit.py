@@ -1,27 +1,15 @@
-"""Checking a set of tables against its donor and, if there is one, against its manifest."""
-
-from __future__ import annotations
+"""Checks a set of tables against its donor and, if there is one, against its manifest."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tunecamp.tables.comparison import Comparison
 from tunecamp.tables.coverage import coverage_notes
-from tunecamp.tables.entry import EntryId
+from tunecamp.tables.diff import TableDiff, report_extra, type_problems
+from tunecamp.tables.entry import ROUTE_FLAG, EntryId
 from tunecamp.tables.findings import Audit, Counts, Finding
-from tunecamp.tables.formats import ROUTE_FLAG
-from tunecamp.tables.manifest import (
-    ADDED,
-    Decision,
-    check_manifest,
-    declared,
-    read_manifest,
-    status_of,
-    supports,
-)
+from tunecamp.tables.manifest import Decision, check_manifest, declared, read_manifest, status_of
 from tunecamp.tables.naming import UNKNOWN_ARCH
-from tunecamp.tables.parameters import type_problems
 from tunecamp.tables.table import Table, TableSet
 from tunecamp.tables.values import same_value
 
@@ -39,25 +27,25 @@ def audit(
 ) -> Audit:
     """Counts tuned and inherited entries, and lists every other way in which the two differ.
 
-    `vouched` is a manifest that only excuses changes of structure, where no other is given.
-    It comes from the records, so it alone can also excuse a parameter of another type.
+    `vouched` is a manifest recomputed from the records. If no `manifest` is given, it is used to
+    accept added and dropped entries. Only `vouched` can excuse a parameter of another type.
     """
     result = Audit()
     if manifest is not None:
         check_manifest(manifest, "the manifest")
         result.problems += _set_mismatches(tables, donor, manifest)
-    donors, excuses = _counterparts(tables, donor), manifest or vouched
+    donors, declaring = _counterparts(tables, donor), manifest or vouched
     for family in donors.keys() - tables.tables.keys():
         _report_missing(result, donors[family])
     arch_names = _arch_pattern(tables.arch, donor.arch)
     for family, table in tables.tables.items():
         original = donors.get(family)
-        claims = declared(excuses, family) if excuses else {}
+        claims = declared(declaring, family) if declaring else {}
         if original:
-            Comparison(result, table, original, claims, _declares_routes(excuses, original)).run()
+            TableDiff(result, table, original, claims, _declares_routes(declaring, original)).run()
             result.problems += type_problems(table, original, vouched)
         else:
-            _report_extra(result, table, claims)
+            report_extra(result, table, claims)
         if manifest and family in manifest["tables"]:
             result.problems += _entry_mismatches(table, original, claims)
         result.problems += _duplicates(table, original)
@@ -69,7 +57,7 @@ def audit(
 
 
 def _counterparts(tables: TableSet, donor: TableSet) -> Mapping[str, Table]:
-    """The donor's tables by family. Two single files pair up if one's name says nothing."""
+    """The donor's tables by family. Two single files are paired if either path is unrecognised."""
     if len(tables.tables) == len(donor.tables) == 1 and UNKNOWN_ARCH in (tables.arch, donor.arch):
         return dict(zip(tables.tables, donor.tables.values(), strict=True))
     return donor.tables
@@ -90,16 +78,6 @@ def _report_missing(result: Audit, donor: Table) -> None:
         result.problems.append(Finding("missing_family", donor.family, message))
 
 
-def _report_extra(result: Audit, table: Table, claims: Mapping[EntryId, Decision]) -> None:
-    result.families[table.family] = Counts(len(table.entries), 0)
-    if claims and all(supports(claims.get(e), ADDED, table.routes) for e in table.entries):
-        message = "The donor has no such family; the manifest declares it."
-        result.notes.append(Finding("extension", table.family, message))
-    else:
-        message = f"The donor has no table like {table.path}."
-        result.problems.append(Finding("extra_family", table.family, message))
-
-
 def _duplicates(table: Table, donor: Table | None) -> Iterator[Finding]:
     inherited = donor.duplicates if donor else ()
     for entry in dict.fromkeys((*table.duplicates, *inherited)):
@@ -109,6 +87,7 @@ def _duplicates(table: Table, donor: Table | None) -> Iterator[Finding]:
 
 
 def _routing(table: Table) -> Iterator[Finding]:
+    """Notes which shapes a routing table sends to its kernel."""
     if not table.routes:
         return
     keys = [e.key or "" for e in table.entries if e.section == "shapes" and not table.is_null(e)]
@@ -120,7 +99,9 @@ def _routing(table: Table) -> Iterator[Finding]:
 
 
 def _arch_pattern(*arches: str) -> re.Pattern[str]:
-    # A folder called "tables" or "new" is an architecture only to the reader, and a common word.
+    """A pattern for the usual names of architectures, and for the given ones."""
+    # A set's `arch` may be only its folder's name, such as "tables" or "new". Such common words are
+    # left out, by requiring two digits.
     own = [re.escape(arch) for arch in arches if re.search(r"[A-Za-z].*[0-9]{2}", arch)]
     return re.compile(rf"(?<![a-z0-9])(?:{'|'.join([*_ARCH_PATTERNS, *own])})(?![0-9])", re.I)
 
@@ -139,6 +120,7 @@ def _texts(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
 
 
 def _arch_names(table: Table, donor: Table | None, pattern: re.Pattern[str]) -> Iterator[Finding]:
+    """Finds text that names an architecture and that the donor does not have."""
     known = {text for _, text in _texts(donor.document.value)} if donor else set()
     for keys, text in _texts(table.document.value):
         if text not in known and (match := pattern.search(text)):
@@ -150,6 +132,7 @@ def _arch_names(table: Table, donor: Table | None, pattern: re.Pattern[str]) -> 
 def _set_mismatches(
     tables: TableSet, donor: TableSet, manifest: Mapping[str, Any]
 ) -> Iterator[Finding]:
+    """Finds tables that are not the ones which the manifest declares, in the set or the donor."""
     for family, digest in manifest["donor"]["digests"].items():
         if family not in donor.tables:
             message = "The manifest's donor has this table, and the given donor does not."
@@ -166,6 +149,7 @@ def _set_mismatches(
 def _entry_mismatches(
     table: Table, donor: Table | None, claims: Mapping[EntryId, Decision]
 ) -> Iterator[Finding]:
+    """Finds entries whose status or config is not what the manifest declares."""
     for entry in dict.fromkeys([*table.entries, *claims]):
         config, claim = table.entries.get(entry), claims.get(entry)
         status = status_of(config, donor.entries.get(entry) if donor else None)

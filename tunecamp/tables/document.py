@@ -1,17 +1,16 @@
-"""JSON that remembers where each member is written, so that one can change and the rest stay."""
+"""Parses JSON and keeps the exact text of every member, so that one can be edited on its own."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from tunecamp.errors import InputError
-from tunecamp.files import decode, sniff
 
 MAX_NESTING = 32
+_WRONG_FILE = "Check that this is the right file."
 
 # The closing quote is optional, or an unterminated string would be rescanned from each quote.
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]|NaN|Infinity')
@@ -21,8 +20,12 @@ _scan = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
-    """One `"key": value`, in pieces that give its exact text when joined in order."""
+class JsonMember:
+    """One `"key": value` of an object.
+
+    Joining `lead`, `quoted_key`, `colon`, `text` and `trail` gives its exact text. `lead` is the
+    white space before the key, and `trail` is the white space before the comma that follows.
+    """
 
     key: str
     lead: str
@@ -31,134 +34,147 @@ class Member:
     text: str
     trail: str
     value: Any
-    node: Node | None
+    node: JsonNode | None
     """The value's own members, if it is an object."""
+    offset: int = 0
+    """Where the key begins in the document's text."""
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    """One object. `closing` is the space before its closing brace."""
+class JsonNode:
+    """One JSON object. `closing` is the white space before its closing brace."""
 
-    members: tuple[Member, ...]
+    members: tuple[JsonMember, ...]
     closing: str
 
-    def by_key(self) -> dict[str, Member]:
-        """The members as `json.load` sees them: of two with one key, the later wins."""
+    def by_key(self) -> dict[str, JsonMember]:
+        """The members by key. If a key is written twice the later one counts, as in `json.load`."""
         return {member.key: member for member in self.members}
 
 
-class Document:
-    """A file that holds one JSON object."""
+class JsonDocument:
+    """A file that holds one JSON object, with what is needed to write it back byte for byte."""
 
     def __init__(self, data: bytes, source: str) -> None:
         self.source = source
-        self.mark, self.codec = sniff(data)
-        self.text = decode(data, source)
+        self.text = decode_json(data, source)
         self.value = load_object(self.text, source)
-        start = _skip(self.text, 0)
+        # Encoding empty text gives just a byte-order mark, if the encoding has one. The bytes after
+        # the mark then give a codec with a fixed byte order, in which edits are written back.
+        self.mark = data[: len("".encode(json.detect_encoding(data)))]
+        self.codec = json.detect_encoding(data[len(self.mark) :])
+        start = _skip_space(self.text, 0)
         self.root, end = _read_node(self.text, start)
         self.before, self.after = self.text[:start], self.text[end:]
         self.line_ends = frozenset(_LINE_END.findall(self.text))
 
-    @property
-    def digest(self) -> str:
-        """SHA-256 of the text, whatever encoding and line ends the whole file was saved with."""
-        text = self.text if len(self.line_ends) > 1 else unix_lines(self.text)
-        return hashlib.sha256(text.encode()).hexdigest()
+    def comparable(self, text: str) -> str:
+        """The text with its line ends made uniform, unless this file mixes them.
+
+        Git may convert the line ends of a whole file, but mixed ones come from an edit.
+        """
+        return text if len(self.line_ends) > 1 else _LINE_END.sub("\n", text)
 
     def with_root(self, root: str) -> bytes:
-        """The file's bytes with another text for its object."""
+        """The file's bytes with the text of its top-level object replaced by `root`."""
         return self.mark + (self.before + root + self.after).encode(self.codec)
 
-    def where(self, member: Member) -> str:
+    def where(self, member: JsonMember) -> str:
         """The file and line of a member, for a message."""
-        offset = _offset(self.root, member, len(self.before))
-        return _place(self.source, self.text, offset or 0)
+        return _location(self.source, self.text, member.offset)
 
 
-def unix_lines(text: str) -> str:
-    return _LINE_END.sub("\n", text)
-
-
-def members_of(text: str) -> Node:
+def members_of(text: str) -> JsonNode:
     """The members of the valid JSON object in `text`."""
     return _read_node(text, 0)[0]
 
 
 def items_of(text: str) -> tuple[list[tuple[str, str]], str]:
-    """Each item of the valid JSON list in `text` as the space before it and its text, and the
-    space before the closing bracket."""
+    """Splits the valid JSON list in `text`.
+
+    Returns each item as the white space before it and its text, and then the white space before
+    the closing bracket.
+    """
     items = []
     at = 1
-    while text[start := _skip(text, at)] != "]":
+    while text[start := _skip_space(text, at)] != "]":
         end = _scan(text, start)[1]
         items.append((text[at:start], text[start:end]))
-        after = _skip(text, end)
+        after = _skip_space(text, end)
         at = after + 1 if text[after] == "," else end
     return items, text[at:start]
 
 
+def decode_json(data: bytes, source: str) -> str:
+    """The text of a JSON file, without its byte-order mark and with its line ends as they are."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        offset = error.start + len(data) - len(error.object)  # The codec may skip the mark.
+        raise InputError(
+            f"{source}: byte {offset} is not {error.encoding.upper()} text.",
+            "Save the file as UTF-8.",
+        ) from error
+
+
 def load_object(text: str, source: str) -> dict[str, Any]:
-    """The JSON object in `text`. Anything else raises InputError."""
+    """Parses `text` as a JSON object, and raises InputError if it is anything else."""
     if not text.strip():
         raise InputError(f"{source}: the file is empty.", "Restore it from its source.")
     _check_tokens(text, source)
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
+        fault = error.msg.removesuffix(" at")
         raise InputError(
-            f"{_place(source, text, error.pos)}: not valid JSON: {error.msg.removesuffix(' at')}.",
+            f"{_location(source, text, error.pos)}: not valid JSON: {fault}.",
             "Correct that line. JSON allows no comments, single quotes or trailing commas.",
         ) from error
     except ValueError as error:
         raise InputError(f"{source}: a number has too many digits.", "Correct it.") from error
     if not isinstance(value, dict):
-        raise InputError(
-            f"{_place(source, text, _skip(text, 0))}: expected a JSON object.",
-            "Check that this is the right file.",
-        )
+        where = _location(source, text, _skip_space(text, 0))
+        raise InputError(f"{where}: expected a JSON object.", _WRONG_FILE)
     return value
 
 
 def _check_tokens(text: str, source: str) -> None:
-    """Refuses what Python's parser would accept wrongly, or overflow its stack on."""
+    """Refuses NaN and Infinity, which Python accepts, and nesting that could overflow its stack."""
     depth = 0
     for match in _TOKEN.finditer(text):
         token = match[0]
         depth += (token in ("[", "{")) - (token in ("]", "}"))
         if depth > MAX_NESTING:
-            raise InputError(
-                f"{_place(source, text, match.start())}: nested more than {MAX_NESTING} deep.",
-                "Check that this is the right file.",
-            )
+            where = _location(source, text, match.start())
+            raise InputError(f"{where}: nested more than {MAX_NESTING} deep.", _WRONG_FILE)
         if token in ("NaN", "Infinity"):
+            where = _location(source, text, match.start())
             raise InputError(
-                f"{_place(source, text, match.start())}: not valid JSON: {token}.",
-                "Write a finite number, or null.",
+                f"{where}: not valid JSON: {token}.", "Write a finite number, or null."
             )
 
 
-def _place(source: str, text: str, offset: int) -> str:
+def _location(source: str, text: str, offset: int) -> str:
     return f"{source}, line {len(_LINE_END.findall(text, 0, offset)) + 1}"
 
 
-def _skip(text: str, at: int) -> int:
+def _skip_space(text: str, at: int) -> int:
     space = _SPACE.match(text, at)
     return space.end() if space else at
 
 
-def _read_node(text: str, brace: int) -> tuple[Node, int]:
+def _read_node(text: str, brace: int) -> tuple[JsonNode, int]:
     """The object that opens at `brace`, and where it ends. The text is known to be valid."""
     members = []
     at = brace + 1
-    while text[key_start := _skip(text, at)] != "}":
+    while text[key_start := _skip_space(text, at)] != "}":
         key, key_end = _scan(text, key_start)
-        start = _skip(text, _skip(text, key_end) + 1)
+        start = _skip_space(text, _skip_space(text, key_end) + 1)
         value, end = _scan(text, start)
-        after = _skip(text, end)
+        after = _skip_space(text, end)
         more = text[after] == ","
         members.append(
-            Member(
+            JsonMember(
                 key=key,
                 lead=text[at:key_start],
                 quoted_key=text[key_start:key_end],
@@ -167,20 +183,8 @@ def _read_node(text: str, brace: int) -> tuple[Node, int]:
                 trail=text[end:after] if more else "",
                 value=value,
                 node=_read_node(text, start)[0] if isinstance(value, dict) else None,
+                offset=key_start,
             )
         )
         at = after + 1 if more else end
-    return Node(tuple(members), text[at:key_start]), key_start + 1
-
-
-def _offset(node: Node, wanted: Member, brace: int) -> int | None:
-    at = brace + 1
-    for member in node.members:
-        at += len(member.lead)
-        if member is wanted:
-            return at
-        at += len(member.quoted_key) + len(member.colon)
-        if member.node and (found := _offset(member.node, wanted, at)) is not None:
-            return found
-        at += len(member.text) + len(member.trail) + 1
-    return None
+    return JsonNode(tuple(members), text[at:key_start]), key_start + 1

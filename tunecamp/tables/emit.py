@@ -1,4 +1,4 @@
-"""Turning a donor and the decisions on its entries into another GPU's tables and their manifest."""
+"""Makes a GPU's tables and their manifest from a donor and the decisions on its entries."""
 
 from __future__ import annotations
 
@@ -9,19 +9,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tunecamp.errors import InputError, suggestion
-from tunecamp.tables.entry import ANY, EntryId
-from tunecamp.tables.formats import ROUTE_FLAG, TRITON_VERSION
-from tunecamp.tables.manifest import (
-    ADDED,
-    DROPPED,
-    FORMAT,
-    INHERITED,
-    STATUSES,
-    TUNED,
-    Decision,
-    status_of,
-)
-from tunecamp.tables.naming import TableName, nested_name, renamed, sibling_name
+from tunecamp.tables.entry import ANY, ROUTE_FLAG, TRITON_VERSION, EntryId
+from tunecamp.tables.manifest import DROPPED, FORMAT, INHERITED, TUNED, Decision, status_of
+from tunecamp.tables.naming import nested_name, renamed, sibling_name
 from tunecamp.tables.output import Emitted
 from tunecamp.tables.table import Table, TableSet
 
@@ -33,7 +23,7 @@ NOT_MEASURED = "not measured"
 
 
 def starter(defaults: Mapping[str, Config], arch: str = "default") -> TableSet:
-    """A donor for families that have none: each table holds its default config as `any`."""
+    """Makes a donor for families that have none. Each table has the default config as `any`."""
     tables = []
     for family, config in defaults.items():
         data = json.dumps({ANY.section: dict(config)}, indent=4) + "\n"
@@ -52,7 +42,9 @@ def emit(
     routed: Collection[str] = (),
     triton_version: str | None = None,
 ) -> Emitted:
-    """The tables for `arch` and `device`, and their manifest, which `about` opens. Writes nothing.
+    """Makes the tables for `arch` and `device` and their manifest, without writing any file.
+
+    The manifest begins with the fields in `about`.
 
     Values are spliced into `base`'s table where it has one, and else into the donor's. A routing
     table is left out unless `base` ships it or it is in `routed`, and then holds only keys that
@@ -61,7 +53,7 @@ def emit(
     """
     shipped = base.tables if base else {}
     starts = {**donor.tables, **shipped}
-    by_family = _group(decisions)
+    by_family = _by_family(decisions)
     for family in sorted(by_family.keys() - starts.keys()):
         starts[family] = _empty_table(family, donor, by_family[family].values())
     tables, described, left_out = [], {}, {}
@@ -73,15 +65,16 @@ def emit(
         if family in routed and family not in shipped:
             decided = {**_unmeasured_routes(start), **decided}
         name = renamed(start.name, arch, device, triton_version)
-        table = _spliced(start, name, decided, family in routed, triton_version)
+        table = Table(name, _spliced(start, decided, family in routed, triton_version))
         tables.append(table)
+        entries = _entry_records(table, donor.tables.get(family), shipped.get(family), decided)
         described[family] = {
             "path": table.path,
             "format": table.format,
             "sha256": hashlib.sha256(table.data).hexdigest(),
             "routed": family in routed,
             "from_base": family in shipped,
-            "entries": _entries(table, donor.tables.get(family), shipped.get(family), decided),
+            "entries": entries,
         }
     manifest = {
         **about,
@@ -93,31 +86,26 @@ def emit(
         "left_out": left_out,
         "tables": described,
     }
-    # JSON has no NaN, which is what a statistic of no samples is.
+    # A statistic of no samples is NaN, which JSON does not allow, so it becomes null.
     manifest = json.loads(json.dumps(manifest), parse_constant=lambda _: None)
     return Emitted(TableSet(tables[0].name.arch if tables else arch, tables), manifest)
 
 
-def _group(decisions: Iterable[Decision]) -> dict[str, dict[EntryId, Decision]]:
+def _by_family(decisions: Iterable[Decision]) -> dict[str, dict[EntryId, Decision]]:
     by_family: dict[str, dict[EntryId, Decision]] = {}
     for decision in decisions:
-        what = f"{decision.family} {decision.entry}"
-        if decision.status not in STATUSES:
-            raise ValueError(f"{what}: unknown status '{decision.status}'")
-        if decision.status in (TUNED, ADDED) and decision.config is None:
-            raise ValueError(f"{what} is {decision.status} but has no config")
-        if (
-            by_family.setdefault(decision.family, {}).setdefault(decision.entry, decision)
-            != decision
-        ):
+        decision.check()
+        family, entry = decision.family, decision.entry
+        if by_family.setdefault(family, {}).setdefault(entry, decision) != decision:
             raise InputError(
-                f"{what} has two different results, and the table can hold only one.",
+                f"{family} {entry} has two different results, and the table can hold only one.",
                 "Its key cannot tell two problems apart: keep one of them in the campaign.",
             )
     return by_family
 
 
 def _empty_table(family: str, donor: TableSet, decisions: Iterable[Decision]) -> Table:
+    """An empty table for a family that the donor lacks, whose entries must all be new."""
     if any(decision.status in (TUNED, INHERITED) for decision in decisions):
         raise InputError(f"The donor has no table for {family}.", suggestion(family, donor.tables))
     name = sibling_name(next(iter(donor.tables.values())).name, family)
@@ -125,6 +113,7 @@ def _empty_table(family: str, donor: TableSet, decisions: Iterable[Decision]) ->
 
 
 def _unmeasured_routes(table: Table) -> dict[EntryId, Decision]:
+    """Decisions that drop every key of a routing table. Measured keys then override them."""
     return {
         entry: Decision(table.family, entry, DROPPED, NOT_MEASURED, None, {"measured": False})
         for entry in table.entries
@@ -133,12 +122,9 @@ def _unmeasured_routes(table: Table) -> dict[EntryId, Decision]:
 
 
 def _spliced(
-    start: Table,
-    name: TableName,
-    decided: Mapping[EntryId, Decision],
-    routed: bool,
-    triton_version: str | None,
-) -> Table:
+    start: Table, decided: Mapping[EntryId, Decision], routed: bool, triton_version: str | None
+) -> bytes:
+    """The bytes of the table `start`, with the decisions applied."""
     changes: dict[EntryId, Config | None] = {}
     for entry, decision in decided.items():
         if decision.status == DROPPED and not (start.routes or routed):
@@ -153,13 +139,16 @@ def _spliced(
     metadata: dict[str, Value] = {ROUTE_FLAG: True} if routed else {}
     if triton_version and TRITON_VERSION in start.metadata and start.splice(changes) != start.data:
         metadata[TRITON_VERSION] = triton_version
-    return Table(name, start.splice(changes, metadata))
+    return start.splice(changes, metadata)
 
 
-def _entries(
+def _entry_records(
     table: Table, donor: Table | None, base: Table | None, decided: Mapping[EntryId, Decision]
 ) -> list[dict[str, Any]]:
-    """Every entry's record. Its status is read off the result, so the two cannot disagree."""
+    """The manifest's record of every entry.
+
+    Each status is worked out from the emitted table, so the manifest cannot disagree with it.
+    """
     before = donor.entries if donor else {}
     lost = [entry for entry, decision in decided.items() if decision.status == DROPPED]
     records = []
@@ -176,8 +165,12 @@ def _entries(
     return records
 
 
-def _origin(tables: TableSet, said: object) -> dict[str, Any]:
-    """The revision is the caller's to give: a frozen copy's own would be that of the records."""
-    given = dict(said) if isinstance(said, Mapping) else {"source": said} if said else {}
+def _origin(tables: TableSet, source: object) -> dict[str, Any]:
+    """Describes the donor or the base for the manifest, adding to the caller's `source`.
+
+    The caller must give the revision. `tables` may be the copy in a record folder, whose own
+    revision is that of the repository that holds the records.
+    """
+    given = dict(source) if isinstance(source, Mapping) else {"source": source} if source else {}
     digests = {family: table.digest for family, table in tables.tables.items()}
     return {"arch": tables.arch, **given, "digests": digests}

@@ -1,15 +1,19 @@
-"""Where a config sits in a table."""
-
-from __future__ import annotations
+"""The keys of a table: those of its entries, which each hold one config, and of its metadata."""
 
 from typing import NamedTuple
 
 NEAREST = "M"
+ROUTE_FLAG = "route_exact_only"
+TRITON_VERSION = "triton_version"
 
 
 class EntryId(NamedTuple):
-    """A pin `("shapes", "N=1,...")`, a bucket `("M_LEQ_64", None)`, `("any", None)`, or an
-    entry of a nearest-M table `("M", "64")`."""
+    """The place of one config in a table.
+
+    A pin, which serves one shape, is `("shapes", "N=1,...")`. A bucket, which serves a range of M,
+    is `("M_LEQ_64", None)`, and the default is `("any", None)`. An entry of a nearest-M table is
+    `("M", "64")`.
+    """
 
     section: str
     key: str | None = None
@@ -27,5 +31,5 @@ def holds_pins(section: str) -> bool:
 
 
 def is_number(key: str) -> bool:
-    """Whether `key` is an M of a nearest-M table."""
+    """Whether `key` is a whole number, as the keys of a nearest-M table are."""
     return key.isascii() and key.isdecimal() and len(key) <= 18

@@ -1,6 +1,4 @@
-"""The result of an audit."""
-
-from __future__ import annotations
+"""The types that describe the result of an audit."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +8,7 @@ from tunecamp.tables.entry import EntryId
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem or a note."""
+    """One thing that the audit found. It is a problem, which fails the audit, or a note."""
 
     kind: str
     family: str
@@ -27,7 +25,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Counts:
-    """An entry that the donor lacks counts as tuned, and a reformatted one as inherited."""
+    """How many entries are tuned, and how many keep the donor's value.
+
+    An entry that the donor lacks counts as tuned, and a reformatted one counts as inherited.
+    """
 
     tuned: int
     inherited: int
@@ -42,7 +43,10 @@ class Counts:
 
 @dataclass
 class Audit:
-    """`byte_identical` says that whatever kept the donor's value also kept its exact bytes."""
+    """The counts for each family, and the problems and notes that an audit found.
+
+    `byte_identical` says that everything which kept the donor's value also kept its exact bytes.
+    """
 
     families: dict[str, Counts] = field(default_factory=dict)
     problems: list[Finding] = field(default_factory=list)

@@ -1,6 +1,4 @@
-"""Reading a repository through the git program, without changing it."""
-
-from __future__ import annotations
+"""Reads a repository through the git program, without changing it."""
 
 import os
 import subprocess
@@ -11,17 +9,21 @@ from typing import NamedTuple
 from tunecamp.errors import InputError
 
 _TIMEOUT_S = 60
-# Inside a git hook these name the hook's repository, whatever folder a command is run in.
+# These variables are removed for git, because inside a git hook they point every command at the
+# hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class Blob(NamedTuple):
+    """A file in git's object store: its hash, and its size in bytes."""
+
     id: str
     size: int
 
 
 def commit_of(repo: Path, revision: str) -> str:
-    run(repo, "rev-parse", "--git-dir")
+    """The hash of the commit that `revision` names."""
+    run(repo, "rev-parse", "--git-dir")  # This fails with its own error if there is no repository.
     try:
         found = run(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except InputError as error:
@@ -44,7 +46,7 @@ def files(repo: Path, commit: str, folder: str = ".") -> dict[str, Blob]:
 
 
 def contents(repo: Path, blobs: Sequence[Blob]) -> list[bytes]:
-    """The blobs' bytes, from one run of git however many they are."""
+    """The bytes of each blob. All of them are read in one run of git."""
     output = run(repo, "cat-file", "--batch", feed="".join(f"{blob.id}\n" for blob in blobs))
     found, at = [], 0
     for blob in blobs:
@@ -57,7 +59,11 @@ def contents(repo: Path, blobs: Sequence[Blob]) -> list[bytes]:
 
 
 def clean_commit(folder: Path, matters: Callable[[str], bool]) -> str | None:
-    """The checked-out commit, unless a path below `folder` that `matters` differs from it."""
+    """The commit that is checked out at `folder`.
+
+    Returns None if there is none, or if `matters` is true of a path below `folder` that differs
+    from the commit.
+    """
     try:
         top, commit = os.fsdecode(run(folder, "rev-parse", "--show-toplevel", "HEAD")).splitlines()
         status = run(
@@ -70,7 +76,7 @@ def clean_commit(folder: Path, matters: Callable[[str], bool]) -> str | None:
 
 
 def run(repo: Path, *arguments: str, feed: str = "") -> bytes:
-    """Git's output. Raises InputError if it fails."""
+    """Runs git with `feed` as its input, and returns its output. Raises InputError if it fails."""
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(repo)]
     try:
         done = subprocess.run(

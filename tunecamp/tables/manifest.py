@@ -1,4 +1,4 @@
-"""The manifest: what an emitted set claims about each of its entries, and on what evidence."""
+"""Reads and checks manifests, which give the status and evidence of every emitted entry."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunecamp.errors import InputError
-from tunecamp.files import decode, read_bytes
-from tunecamp.tables.document import load_object
+from tunecamp.files import read_bytes
+from tunecamp.tables.document import decode_json, load_object
 from tunecamp.tables.entry import EntryId
 from tunecamp.tables.values import NULL, same_value
 
@@ -32,8 +32,8 @@ STATUSES = (TUNED, INHERITED, ADDED, DROPPED)
 class Decision:
     """What becomes of one entry, and why.
 
-    `status` is `tuned`, `inherited`, `added` (beyond the donor's keys) or `dropped` (a routing
-    key that lost). `config` is needed for `tuned` and `added`.
+    `status` is `tuned`, `inherited`, `added` (beyond the donor's keys) or `dropped` (a key of a
+    routing table whose route was not faster). `tuned` and `added` need a `config`.
     """
 
     family: str
@@ -42,6 +42,13 @@ class Decision:
     reason: str = ""
     config: Config | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Raises ValueError if the status is unknown, or needs a config that is missing."""
+        if self.status not in STATUSES:
+            raise ValueError(f"{self.family} {self.entry}: unknown status '{self.status}'")
+        if self.status in (TUNED, ADDED) and self.config is None:
+            raise ValueError(f"{self.family} {self.entry} is {self.status} but has no config")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -63,11 +70,11 @@ def status_of(config: Config | None, donors: Config | None) -> str:
     return INHERITED if same_value(config, donors) else TUNED
 
 
-def supports(claim: Decision | None, status: str, routes: bool) -> bool:
+def excuses(claim: Decision | None, status: str, routes: bool) -> bool:
     """Whether a manifest's claim excuses an entry that was added or dropped.
 
     A new pin only has to be declared. A routing key changes which kernel runs, so it needs
-    evidence. Other tables may lack a donor's entry only if the base already did.
+    evidence. Other tables may lack one of the donor's entries only if the base lacked it too.
     """
     if claim is None or claim.status != status:
         return False
@@ -77,9 +84,9 @@ def supports(claim: Decision | None, status: str, routes: bool) -> bool:
 
 
 def read_manifest(path: str | Path) -> dict[str, Any]:
-    """The manifest in a file. Raises InputError if it is not one that this version can check."""
+    """Reads a manifest. Raises InputError if it is not one that this version can check."""
     source = str(path)
-    text = decode(read_bytes(Path(path), "manifest", MAX_MANIFEST_BYTES), source)
+    text = decode_json(read_bytes(Path(path), "manifest", MAX_MANIFEST_BYTES), source)
     manifest = load_object(text, source)
     check_manifest(manifest, source)
     return manifest
@@ -90,25 +97,16 @@ def manifest_bytes(manifest: Mapping[str, Any]) -> bytes:
 
 
 def declared(manifest: Mapping[str, Any], family: str) -> dict[EntryId, Decision]:
-    """What a checked manifest says of each of a family's entries."""
-    decisions = (
-        Decision(
-            family,
-            EntryId(item["section"], item.get("key")),
-            item["status"],
-            item.get("reason") or "",
-            _declared_config(item),
-            item.get("evidence") or {},
-        )
-        for item in manifest["tables"].get(family, {}).get("entries", ())
-    )
-    return {decision.entry: decision for decision in decisions}
-
-
-def _declared_config(item: Mapping[str, Any]) -> Config | None:
-    """A config of null is that of a null entry, unless the entry was dropped."""
-    is_null = item.get("config", {}) is None and item["status"] != DROPPED
-    return NULL if is_null else item.get("config")
+    """What a manifest that passed `check_manifest` says of each of a family's entries."""
+    decisions = {}
+    for item in manifest["tables"].get(family, {}).get("entries", ()):
+        entry, status = EntryId(item["section"], item.get("key")), item["status"]
+        # A null config stands for a null entry, except that a dropped entry has no config at all.
+        is_null = item.get("config", {}) is None and status != DROPPED
+        config = NULL if is_null else item.get("config")
+        reason, evidence = item.get("reason") or "", item.get("evidence") or {}
+        decisions[entry] = Decision(family, entry, status, reason, config, evidence)
+    return decisions
 
 
 def check_manifest(manifest: Mapping[str, Any], source: str) -> None:
@@ -128,22 +126,19 @@ def check_manifest(manifest: Mapping[str, Any], source: str) -> None:
             f"{source}: the manifest has format {version}, and this tunecamp reads {FORMAT}.",
             "Upgrade tunecamp.",
         )
-    need(_has(manifest.get("donor"), digests=dict), "it has no 'donor' with 'digests'")
-    need(_has(manifest, tables=dict), "it has no 'tables'")
+    need(_has_fields(manifest.get("donor"), digests=dict), "it has no 'donor' with 'digests'")
+    need(_has_fields(manifest, tables=dict), "it has no 'tables'")
     for family, table in manifest["tables"].items():
-        need(
-            _has(table, path=str, sha256=str, entries=list),
-            f"{family} needs 'path', 'sha256' and 'entries'",
-        )
+        complete = _has_fields(table, path=str, sha256=str, entries=list)
+        need(complete, f"{family} needs 'path', 'sha256' and 'entries'")
         for number, item in enumerate(table["entries"], 1):
             need(_is_entry(item), f"entry {number} of {family} is malformed")
-        need(
-            len(declared(manifest, family)) == len(table["entries"]),
-            f"{family} declares an entry twice",
-        )
+        distinct = declared(manifest, family)
+        need(len(distinct) == len(table["entries"]), f"{family} declares an entry twice")
 
 
-def _has(value: object, **types: Any) -> bool:
+def _has_fields(value: object, **types: Any) -> bool:
+    """Whether `value` is a mapping whose fields of these names have these types."""
     return isinstance(value, Mapping) and all(
         isinstance(value.get(name), kind) for name, kind in types.items()
     )
@@ -151,5 +146,5 @@ def _has(value: object, **types: Any) -> bool:
 
 def _is_entry(item: Any) -> bool:
     text, table = str | None, dict | None
-    typed = _has(item, section=str, key=text, reason=text, config=table, evidence=table)
+    typed = _has_fields(item, section=str, key=text, reason=text, config=table, evidence=table)
     return typed and item.get("status") in STATUSES

@@ -1,11 +1,10 @@
-"""Writing emitted tables into a folder without harming anything else in it.
+"""Writes emitted tables into a folder without harming anything else in it.
 
-A file is ours if the folder's previous manifest gives its exact hash. The new manifest comes last,
-so before any table changes, a claims file lists the hashes that may be found from then on. A run
-that is killed in between leaves it behind, and the next still knows which files are ours.
+A file may be replaced only if tunecamp wrote it, which means that the folder's previous manifest
+has its exact hash. The new manifest is written last. So before any table changes, a claims file
+lists every hash, old and new, that tunecamp's files may have. If the run is killed, that file stays
+behind, and the next run can still tell which files are tunecamp's.
 """
-
-from __future__ import annotations
 
 import hashlib
 import json
@@ -26,11 +25,13 @@ CLAIMS = ".tunecamp-claims"
 _FORCE = "Move it away, choose another output folder, or replace it with `emit-tables --force`."
 
 Claims = set[tuple[str, str]]
-"""Pairs of a table's path and a SHA-256 that an emit gave it."""
+"""Pairs of a table's path and the SHA-256 of contents that tunecamp wrote there."""
 
 
 @dataclass(frozen=True)
 class Emitted:
+    """A set of tables and their manifest, ready to be written."""
+
     tables: TableSet
     manifest: dict[str, Any]
 
@@ -50,7 +51,7 @@ def write(
     """
     manifest_path = out / FILE_NAME
     with writing(out):
-        claims = _earlier_claims(out, manifest_path, emitted.manifest, force)
+        claims = _earlier_claims(out, emitted.manifest, force)
         copied = {
             (t.path, _sha256(kept.tables[f].data))
             for f, t in emitted.tables.tables.items()
@@ -60,9 +61,8 @@ def write(
         _check_place(manifest_path)
         claims |= {(path, _sha256(data)) for path, data in emitted.files.items()}
         write_atomically(out / CLAIMS, json.dumps(sorted(claims)).encode())
-        manifest = manifest_bytes(emitted.manifest)
         # Everything is on the disk before the first rename, so a full disk leaves the old set.
-        staged = {**changed, manifest_path: manifest}
+        staged = {**changed, manifest_path: manifest_bytes(emitted.manifest)}
         try:
             for target, data in staged.items():
                 _stage(target, data)
@@ -82,17 +82,16 @@ def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _earlier_claims(
-    out: Path, manifest_path: Path, manifest: Mapping[str, Any], force: bool
-) -> Claims:
+def _earlier_claims(out: Path, manifest: Mapping[str, Any], force: bool) -> Claims:
+    """The files that earlier runs wrote, according to their manifest and claims file."""
     claims: Claims = set()
-    if manifest_path.is_file():
+    if (out / FILE_NAME).is_file():
         try:
-            claims = _manifest_claims(manifest_path, manifest)
+            claims = _manifest_claims(out / FILE_NAME, manifest)
         except InputError as error:
             if not force:
                 raise InputError(error.cause, _FORCE) from error
-    # Without a readable claims file its tables count as someone else's, which loses nothing.
+    # If the claims file cannot be read, its tables count as someone else's and are left alone.
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         claims |= {(str(path), str(sha)) for path, sha in json.loads((out / CLAIMS).read_bytes())}
     return {(path, sha) for path, sha in claims if parse_name(path) and _is_inside(out, path)}
@@ -112,6 +111,7 @@ def _is_inside(out: Path, path: str) -> bool:
 
 
 def _check_place(target: Path) -> None:
+    """Raises InputError if something on the disk prevents a file from being put at `target`."""
     nearest = next((folder for folder in target.parents if folder.exists()), target.parent)
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, where a folder is needed.", "Move it away.")
@@ -122,6 +122,7 @@ def _check_place(target: Path) -> None:
 def _changed_files(
     files: Mapping[str, bytes], out: Path, claims: Claims, force: bool
 ) -> dict[Path, bytes]:
+    """The files that need writing. Raises InputError if one would replace someone else's."""
     changed = {}
     for path, data in files.items():
         target = out / path
@@ -146,6 +147,7 @@ def _staged(target: Path) -> Path:
 
 
 def _stage(target: Path, data: bytes) -> None:
+    """Writes `data` to a hidden file beside `target`, to be renamed later."""
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         _staged(target).unlink(missing_ok=True)
@@ -156,10 +158,11 @@ def _stage(target: Path, data: bytes) -> None:
 
 
 def _remove_stale(out: Path, paths: Iterable[str], claims: Claims) -> None:
+    """Removes unedited tables of earlier runs, and any folders that this leaves empty."""
     for path in paths:
         target = out / path
         if target.is_file() and (path, _sha256(target.read_bytes())) in claims:
             target.unlink()
-        with suppress(OSError):  # The first folder that still holds something ends this.
+        with suppress(OSError):  # The loop ends at the first folder that is not empty.
             for folder in Path(path).parents[:-1]:
                 (out / folder).rmdir()

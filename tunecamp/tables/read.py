@@ -1,6 +1,4 @@
-"""Finding one architecture's tables in a folder, under a prefix, in a file or in git."""
-
-from __future__ import annotations
+"""Finds one architecture's tables in a folder, under a prefix, in a file or in git."""
 
 import os
 import re
@@ -10,10 +8,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from tunecamp.errors import InputError, suggestion
-from tunecamp.files import is_lfs_pointer, read_bytes, user_path
+from tunecamp.files import check_limit, is_lfs_pointer, read_bytes, user_path
 from tunecamp.tables import git
-from tunecamp.tables.formats import AITER_GEMM, NEAREST_M
-from tunecamp.tables.naming import FLAT_FOLDERS, TableName, loose_name, parse_name
+from tunecamp.tables.formats import TableName, table_formats
+from tunecamp.tables.naming import loose_name, parse_name
 from tunecamp.tables.table import NoEntries, Table, TableSet
 
 MAX_TABLE_BYTES = 4 * 2**20
@@ -34,7 +32,7 @@ def read_tables(spec: str | Path, base: Path | None = None) -> TableSet:
     text = str(spec)
     if not text.strip() or "\0" in text:
         raise InputError(f"{text!r} names no tables.", _LAYOUTS)
-    path = _located(text, base)
+    path = _resolve(text, base)
     try:
         if path.is_file():
             return _from_file(path)
@@ -47,7 +45,7 @@ def read_tables(spec: str | Path, base: Path | None = None) -> TableSet:
         ) from error
 
 
-def _located(text: str, base: Path | None) -> Path:
+def _resolve(text: str, base: Path | None) -> Path:
     return (base or Path()) / user_path(text)
 
 
@@ -61,13 +59,18 @@ def _from_file(path: Path) -> TableSet:
 
 
 def _from_folder(path: Path) -> TableSet:
-    """`path` is a folder, a prefix, or both: AITER keeps one card's tables in both layouts."""
+    """Reads the tables inside the folder `path`, and those beside it that have it as a prefix.
+
+    Both may exist, because AITER keeps one card's tables in its nested and its flat layout.
+    """
     parent = path.parent.resolve()
     inside = _names(_walk(path.resolve())) if path.is_dir() else {}
-    beside = {} if inside and not _only(inside, path.name) else _names(_flat_files(parent))
-    names = {**inside, **_only(beside, path.name)}
+    beside = {} if inside and not _of_arch(inside, path.name) else _names(_flat_files(parent))
+    names = {**inside, **_of_arch(beside, path.name)}
+    if not names and path.is_dir():
+        raise InputError(f"{path}: the folder holds no tables.", _LAYOUTS)
     if not names:
-        _refuse_missing(str(path), path.name, beside, exists=path.is_dir())
+        _refuse_missing(str(path), path.name, beside)
     arch = _single_arch(str(path), names, "as in " + (path / "{}").as_posix())
     files = {file: read_bytes(Path(file), "table", MAX_TABLE_BYTES) for file in names}
     tables = _parse(str(path), [(names[file], data, file) for file, data in files.items()])
@@ -82,15 +85,12 @@ def _from_git(spec: str, base: Path | None) -> TableSet:
     every = _names(blobs)
     names = {file: name for file, name in every.items() if _selects(wanted, file, name)}
     if not names:
-        _refuse_missing(spec, wanted.rpartition("/")[2], every, exists=False)
+        _refuse_missing(spec, wanted.rpartition("/")[2], every)
     arch = _single_arch(spec, names, "after the colon, as in {}")
     sources = [f"{repo}@{revision}:{file}" for file in names]
     for file, source in zip(names, sources, strict=True):
-        if blobs[file].size > MAX_TABLE_BYTES:
-            raise InputError(
-                f"{source}: a table may hold at most {MAX_TABLE_BYTES:,} bytes.",
-                "Check that this is the right file.",
-            )
+        advice = "Check that this is the right file."
+        check_limit(source, "table", blobs[file].size, MAX_TABLE_BYTES, "bytes", advice)
     contents = git.contents(repo, [blobs[file] for file in names])
     for source, data in zip(sources, contents, strict=True):
         if is_lfs_pointer(data):
@@ -103,20 +103,23 @@ def _from_git(spec: str, base: Path | None) -> TableSet:
 
 
 def _split_git_spec(spec: str, base: Path | None) -> tuple[Path, str, str]:
-    """Folders and revisions may both hold an @, so the split is the one that gives a folder."""
+    """Splits `REPO@REV:ARCH` into its three parts.
+
+    A folder and a revision may both hold an @, so the split is at the first @ that ends a folder.
+    """
     left, _, wanted = spec.rpartition(":")
     for at in re.finditer("@", left):
-        repo = _located(left[: at.start()], base)
+        repo = _resolve(left[: at.start()], base)
         if repo.is_dir():
             return repo, left[at.end() :], wanted.replace("\\", "/").strip("/")
     raise InputError(
-        f"{spec}: there is no repository at {_located(left.rpartition('@')[0], base)}.",
+        f"{spec}: there is no repository at {_resolve(left.rpartition('@')[0], base)}.",
         "Clone it, and name the clone's folder, as in aiter@main:gfx1100.",
     )
 
 
 def _selects(wanted: str, file: str, name: TableName) -> bool:
-    """`wanted` is an architecture, or the end of the path of a folder, a prefix or a file."""
+    """Whether the part after the colon names this file, its folder, prefix or architecture."""
     folder, _, last = wanted.rpartition("/")
     if not wanted or f"/{wanted}/" in f"/{file}/":
         return True
@@ -124,48 +127,52 @@ def _selects(wanted: str, file: str, name: TableName) -> bool:
 
 
 def _walk(folder: Path) -> Iterator[str]:
+    """Yields every file below `folder`, following links and skipping hidden folders."""
+
     def fail(error: OSError) -> NoReturn:
         raise error
 
     seen = 0
     for top, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(top)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and not _loops(here / f))
+        folders[:] = sorted(
+            f for f in folders if not f.startswith(".") and not _links_to_ancestor(here / f)
+        )
         seen += len(folders) + len(files)
         if seen > MAX_FILES_SEARCHED:
             raise InputError(f"{folder} holds over {MAX_FILES_SEARCHED:,} files.", _LAYOUTS)
         yield from ((here / file).as_posix() for file in sorted(files))
 
 
-def _loops(folder: Path) -> bool:
+def _links_to_ancestor(folder: Path) -> bool:
     return folder.is_symlink() and any(folder.samefile(above) for above in folder.parents)
 
 
 def _flat_files(folder: Path) -> Iterator[str]:
-    """The files of flat layouts, with their folders by operation, backend or Triton release."""
-    for below in (".", "triton_*", *FLAT_FOLDERS):
+    """Yields the JSON files in `folder` and in the subfolders that the formats name."""
+    folders = (below for each in table_formats().values() for below in each.folders)
+    for below in dict.fromkeys((".", *folders)):
         yield from (file.as_posix() for file in sorted(folder.glob(f"{below}/*.json")))
 
 
 def _names(files: Iterable[str]) -> dict[str, TableName]:
-    # macOS leaves a "._" twin beside each file in archives and on foreign disks.
+    """The files whose paths are those of tables, each with its parsed name."""
+    # Hidden files are skipped: in archives, macOS puts one named "._<name>" beside each file.
     visible = (f for f in files if f.endswith(".json") and not f.rpartition("/")[2].startswith("."))
     return {file: name for file in visible if (name := parse_name(file))}
 
 
-def _only(names: Mapping[str, TableName], arch: str) -> dict[str, TableName]:
+def _of_arch(names: Mapping[str, TableName], arch: str) -> dict[str, TableName]:
     return {file: name for file, name in names.items() if name.arch == arch}
 
 
 def _is_table_of(arch: str, file: str) -> bool:
-    return file.endswith("/") or bool(_only(_names([file]), arch))
+    """Whether a path that git lists as changed is, or may contain, a table of `arch`."""
+    return file.endswith("/") or bool(_of_arch(_names([file]), arch))
 
 
-def _refuse_missing(
-    spec: str, wanted: str, nearby: Mapping[str, TableName], *, exists: bool
-) -> NoReturn:
-    if exists:
-        raise InputError(f"{spec}: the folder holds no tables.", _LAYOUTS)
+def _refuse_missing(spec: str, wanted: str, nearby: Mapping[str, TableName]) -> NoReturn:
+    """Raises the error for tables that do not exist, and suggests one of those `nearby`."""
     known = {name.arch for name in nearby.values()}
     known.update(folder.parent.name for folder in Path(spec).parent.glob("*/triton"))
     step = suggestion(wanted, sorted(known)) if known and wanted not in known else _LAYOUTS
@@ -173,6 +180,7 @@ def _refuse_missing(
 
 
 def _single_arch(spec: str, names: Mapping[str, TableName], how: str) -> str:
+    """The architecture that all the names share. `how` says how to name one, for the error."""
     arches = sorted({name.arch for name in names.values()})
     if len(arches) > 1:
         listed = ", ".join(arch or "(no name)" for arch in arches[:12])
@@ -185,13 +193,17 @@ def _single_arch(spec: str, names: Mapping[str, TableName], how: str) -> str:
 
 
 def _parse(spec: str, files: Sequence[tuple[TableName, bytes, str]]) -> list[Table]:
+    """Parses the files that a loader would read. Each comes as its name, bytes and source."""
     tables: dict[str, Table] = {}
-    for name, data, source in _unshadowed(files):
+    names = [name for name, _, _ in files]
+    ignored = {path for each in table_formats().values() for path in each.ignored_paths(names)}
+    for name, data, source in files:
+        if name.path in ignored:
+            continue
         try:
             table = Table(name, data, source)
         except NoEntries:
-            # Libraries keep other kinds of settings, such as attention's, among their tables.
-            if name.format in (AITER_GEMM, *NEAREST_M) or name.family.startswith("conv_"):
+            if name.format_rules.is_always_table(name):
                 raise
             continue
         if other := tables.get(table.family):
@@ -205,19 +217,8 @@ def _parse(spec: str, files: Sequence[tuple[TableName, bytes, str]]) -> list[Tab
     return list(tables.values())
 
 
-def _unshadowed(
-    files: Sequence[tuple[TableName, bytes, str]],
-) -> list[tuple[TableName, bytes, str]]:
-    """AITER's GEMM loader ignores a kernel's flat files once it has a nested default."""
-    moved = {
-        (name.kernel, name.backend)
-        for name, _, _ in files
-        if name.format == AITER_GEMM and name.nested and not name.sizes
-    }
-    return [f for f in files if f[0].nested or (f[0].kernel, f[0].backend) not in moved]
-
-
 def name_within(folder: Path, tables: TableSet) -> Path:
-    """What names `tables` once they are written to `folder`, beside those of other GPUs."""
-    paths = [Path(table.path) for table in tables.tables.values() if table.format in NEAREST_M]
+    """The path by which `read_tables` finds `tables` in a folder that has other GPUs' too."""
+    names = [table.name for table in tables.tables.values()]
+    paths = [Path(name.path) for name in names if name.format_rules.named_for_device]
     return folder / (paths[0].parent if paths else "") / tables.arch

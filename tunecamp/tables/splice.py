@@ -1,36 +1,35 @@
-"""Rewriting JSON objects so that a diff shows only what changed.
+"""Rewrites JSON objects so that a diff shows only what changed.
 
-Members that stay keep their text. New ones copy the spacing of their neighbours.
+Unchanged members keep their text, and new ones copy the spacing of their neighbours. In this module
+a lead is the white space before a member's key, which is usually a line end and an indentation.
 """
-
-from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tunecamp.tables.document import Document, Member, Node, items_of, members_of
+from tunecamp.tables.document import JsonDocument, JsonMember, JsonNode, items_of, members_of
 from tunecamp.tables.entry import is_number
 from tunecamp.tables.values import same_value
 
-EMPTY = Node((), "")
+EMPTY = JsonNode((), "")
 
 
 class Splicer:
     """Writes objects in the style of one document."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: JsonDocument) -> None:
         first = document.root.members[0] if document.root.members else None
         self.top_lead = first.lead if first else "\n    "
         self._colon = first.colon if first else ": "
         self._space = " " if self._colon.endswith(" ") else ""
         self._indent = _line_start(self.top_lead).lstrip("\r\n")
 
-    def edit(self, node: Node, texts: Mapping[str, str | None], lead: str) -> str:
-        """`node` with these members' values replaced, appended or (for None) dropped.
+    def edit(self, node: JsonNode, texts: Mapping[str, str | None], lead: str) -> str:
+        """The text of `node` with these members replaced or added, or removed if given None.
 
-        `lead` is the space before the member that holds the object, which an object without
-        members of its own to imitate is indented from.
+        `lead` is the lead of the member whose value `node` is. If `node` is empty, its new members
+        are indented one level further than that.
         """
         members = [
             replace(member, text=text)
@@ -43,7 +42,8 @@ class Splicer:
                 members.insert(_position(members, key), self._new_member(node, key, text, lead))
         if not members:
             return "{" + ("" if node.members else node.closing) + "}"
-        # In `{"a": 1, "b": 2}` the first member has another lead than the rest, whichever it is.
+        # In `{"a": 1, "b": 2}` the first member has no space before it and the others have one, so
+        # the first lead belongs to the position, and stays when that member is removed.
         first_lead = node.members[0].lead if node.members else self._nested_lead(lead)
         leads = [first_lead, *(self._later_lead(node, m, lead) for m in members[1:])]
         body = ",".join(
@@ -52,22 +52,22 @@ class Splicer:
         )
         return "{" + body + (node.closing if node.members else _line_start(lead)) + "}"
 
-    def config(self, model: Member | None, config: Mapping[str, object], lead: str) -> str:
-        """`config` written like `model`, in its order, for a member that follows `lead`."""
+    def config(self, model: JsonMember | None, config: Mapping[str, object], lead: str) -> str:
+        """The text of `config` in the layout and key order of `model`, indented to suit `lead`."""
         node = model.node if model and model.node else EMPTY
         text = self._object(node, config, model.lead if model else lead)
         if model and _line_start(model.lead) and _line_start(lead):
             return text.replace(_line_start(model.lead), _line_start(lead))
         return text
 
-    def member_lead(self, node: Node, lead: str) -> str:
-        """The space before a member appended to `node`, itself held by a member after `lead`."""
+    def member_lead(self, node: JsonNode, lead: str) -> str:
+        """The lead for a member that is appended to `node`. `lead` is as in `edit`."""
         if len(node.members) > 1:
             return _line_start(node.members[-1].lead) or node.members[-1].lead
         only = node.members[0].lead if node.members else self._nested_lead(lead)
         return only or self._space
 
-    def _object(self, node: Node, values: Mapping[str, object], lead: str) -> str:
+    def _object(self, node: JsonNode, values: Mapping[str, object], lead: str) -> str:
         old = node.by_key()
         texts: dict[str, str | None] = {name: None for name in old if name not in values}
         for name, value in values.items():
@@ -76,8 +76,11 @@ class Splicer:
         return self.edit(node, texts, lead)
 
     def _value(self, value: object, own: Sequence[str], neighbours: Sequence[str]) -> str:
-        """`own` holds the text that `value` replaces, if any. A list or an object is laid out
-        like that text, or else like a neighbour of its type, or else on one line."""
+        """The text of one value. `own` holds the text that it replaces, if there is any.
+
+        A list or an object is laid out like that text, or else like a neighbour of the same type,
+        or else on one line.
+        """
         if own and same_value(json.loads(own[0]), value):
             return own[0]
         bracket = "{" if isinstance(value, Mapping) else "["
@@ -90,6 +93,7 @@ class Splicer:
         return json.dumps(value, allow_nan=False, separators=separators)
 
     def _list(self, values: Sequence[object], model: str) -> str:
+        """The text of a list, spaced like the list in `model`."""
         items, closing = items_of(model)
         leads, texts = zip(*items, strict=True)
         later = leads[-1] if len(leads) > 1 else leads[0] or self._space
@@ -103,15 +107,15 @@ class Splicer:
     def _nested_lead(self, lead: str) -> str:
         return _line_start(lead) + self._indent if _line_start(lead) else ""
 
-    def _later_lead(self, node: Node, member: Member, lead: str) -> str:
+    def _later_lead(self, node: JsonNode, member: JsonMember, lead: str) -> str:
+        """The lead for a member that does not come first after the edit."""
         was_first = bool(node.members) and member.key == node.members[0].key
         return self.member_lead(node, lead) if was_first else member.lead
 
-    def _new_member(self, node: Node, key: str, text: str, lead: str) -> Member:
+    def _new_member(self, node: JsonNode, key: str, text: str, lead: str) -> JsonMember:
         colon = node.members[-1].colon if node.members else self._colon
-        return Member(
-            key, self.member_lead(node, lead), json.dumps(key), colon, text, "", None, None
-        )
+        space = self.member_lead(node, lead)
+        return JsonMember(key, space, json.dumps(key), colon, text, "", None, None)
 
 
 def _line_start(space: str) -> str:
@@ -122,8 +126,8 @@ def _line_start(space: str) -> str:
     return space[at - 1 :] if space[max(at - 1, 0) : at + 1] == "\r\n" else space[at:]
 
 
-def _position(members: list[Member], key: str) -> int:
-    """Where a new key goes: in order among ascending numbers, and otherwise last."""
+def _position(members: list[JsonMember], key: str) -> int:
+    """The index for a new key. A number goes in order if the keys ascend; all else goes last."""
     numbered = [(int(m.key), at) for at, m in enumerate(members) if is_number(m.key)]
     if not is_number(key) or numbered != sorted(numbered):
         return len(members)

@@ -1,6 +1,4 @@
-"""The values in a table: the null entry, equality, and the types of parameters."""
-
-from __future__ import annotations
+"""Represents null entries, and compares the values and types of parameters."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +37,7 @@ class _NullEntry(Mapping[str, Any]):
         return "null"
 
     def __reduce__(self) -> str:
-        return "NULL"  # A copy of a table must hold this same object.
+        return "NULL"  # This makes copies and pickles of a table refer to the one NULL.
 
 
 NULL = _NullEntry()
@@ -47,7 +45,7 @@ NULL_MEANING = "the entry is null, so another backend serves its shapes"
 
 
 def same_value(a: object, b: object) -> bool:
-    """Equality as a kernel sees it: 1, 1.0 and true all differ, and key order does not matter."""
+    """Whether a kernel would see equal values. 1, 1.0 and true differ; key order is ignored."""
     if a is NULL or b is NULL:
         return a is b
     return json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
@@ -70,7 +68,8 @@ def type_changes(place: str, value: object, models: Sequence[object]) -> Iterato
         for key, item in value.items():
             yield from type_changes(f"{place}.{key}", item, [model.get(key) for model in alike])
     elif isinstance(value, list):
-        # Items are paired by position only in lists of one length.
+        # An item is compared with those at the same position in lists of the same length. If there
+        # is no such list, it is compared with every item.
         paired = [model for model in alike if len(model) == len(value)]
         every = [item for model in alike for item in model]
         for index, item in enumerate(value):

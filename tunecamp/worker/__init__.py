@@ -1,5 +1,6 @@
-"""What runs inside a stack: compile, check, time.
+"""The code that runs in worker processes, which compile, check and time kernels.
 
-This package and all that it imports need only torch, Triton and the standard library, on Python
-3.10 or later, because tunecamp itself is not installed in most stacks.
+A worker runs in a stack, which is a Python environment with some versions of torch and Triton.
+tunecamp is not installed in most stacks. This package and all that it imports therefore need only
+Python 3.10, the standard library, torch and Triton.
 """

@@ -1,6 +1,4 @@
-"""Compares one result with its reference, by what the result's dtype can hold."""
-
-from __future__ import annotations
+"""Compares one result with its reference, allowing for what the dtype of the result can hold."""
 
 import math
 from collections.abc import Sequence
@@ -16,20 +14,28 @@ _HALVES = (torch.float16, torch.bfloat16)
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INTEGERS = (*_SIGNED.values(), torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.bool)
 _HUGE = 1e18
-"""The square of anything larger is near the end of float32's range."""
-_LEAST_MASK, _MASK_OVER_REST = 1e4, 1e3
+"""The square of any larger value is near the end of float32's range."""
+_TINY = 1e-12
+"""The squared errors of any smaller values are near the other end of float32's range."""
+_LEAST_MASK = 5e3
+"""The smallest usual mask is -1e4, and scores may have been added to it."""
+_MASK_LEVELS = 4
 
 
 class Errors(NamedTuple):
+    """The two measures of error that a `Tolerance` bounds."""
+
     rel_l2: float
-    """The error's norm over the reference's."""
+    """The norm of the error divided by the norm of the reference."""
     row: float
-    """The worst row's error norm over the reference's root-mean-square row norm."""
+    """The largest norm of a row's error, over the root mean square of the reference's row norms."""
 
 
 class Reference(Protocol):
+    """The expected values of one result, and the way in which they are compared."""
+
     def verify(self, result: torch.Tensor) -> Errors:
-        """Raises Failure if the result is wrong."""
+        """Returns the errors of the result. Raises Failure if it is wrong."""
 
     def poison(self, output: torch.Tensor) -> None:
         """Fills the output with values that are wrong in every element."""
@@ -38,7 +44,10 @@ class Reference(Protocol):
 def reference_for(
     name: str, values: torch.Tensor, dtype: torch.dtype, tolerance: Tolerance, row_dim: int
 ) -> Reference:
-    """The check of the output `name`, which has `dtype`. Raises ValueError for unusable values."""
+    """Chooses how to check the result `name`, whose dtype is `dtype`, against `values`.
+
+    Raises ValueError if the values cannot serve as a reference.
+    """
     if not (_is_numeric(dtype) and _is_numeric(values.dtype)):
         if values.element_size() != dtype.itemsize:
             raise ValueError(f"is {values.dtype}, and cannot be compared with packed {dtype}")
@@ -49,7 +58,7 @@ def reference_for(
     if tolerance != EXACT:
         return Approximate(name, values, dtype, tolerance, row_dim)
     if dtype not in _INTEGERS:
-        return _Equal(name, _rounded(values, dtype) if _is_fp8(dtype) else values)
+        return _Equal(name, _rounded(values, dtype) if _is_fp8(dtype) else values.to(_real(dtype)))
     if values.is_floating_point():
         return _Equal(name, _clamped(values.double(), dtype), slack=0.5)
     if not torch.equal(_computable(values.to(dtype)).long(), values.long()):
@@ -62,14 +71,14 @@ def is_integer(dtype: torch.dtype) -> bool:
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor as signed integers, which every device can compare, and in which NaN is itself."""
+    """Views a tensor as signed integers, which any device can compare and where NaN equals NaN."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.detach().view(_SIGNED[tensor.element_size()])
 
 
 class _SameBits:
-    """For dtypes that pack several values into a byte, and that torch cannot compute with."""
+    """Compares bits, since torch has no arithmetic for dtypes that pack values into a byte."""
 
     def __init__(self, name: str, expected: torch.Tensor) -> None:
         self._name, self._expected = name, expected
@@ -84,7 +93,10 @@ class _SameBits:
 
 
 class _Equal:
-    """Every element must be equal or, with a `slack` of a half, either nearest integer."""
+    """Requires every element to be equal.
+
+    A `slack` of one half allows rounding in either direction.
+    """
 
     def __init__(self, name: str, expected: torch.Tensor, slack: float = 0.0) -> None:
         self._name, self._expected, self._slack = name, expected, slack
@@ -104,25 +116,29 @@ class _Equal:
 
 
 class Approximate:
-    """Bounds the error's norm, over the whole result and in its worst row.
+    """Bounds the norm of the error, both over the whole result and in its worst row.
 
-    Both are relative to the whole tensor's scale, so that near-zero outputs of a long reduction do
-    not fail. The second catches one wrong tile, which the first would average away. Two things are
-    kept out of the norms. Infinities and the huge values of masks would drown every other error, so
-    each is compared on its own. And rounding to fp8 or an integer is no error of the kernel's.
+    Both bounds are relative to the scale of the whole tensor, so that the near-zero outputs of a
+    long reduction do not fail. The bound on rows catches a single wrong tile, which the other would
+    average away.
+
+    Two things are kept out of the norms. Infinities and the huge values of masks would drown every
+    other error, so each of them is compared on its own. The rounding to fp8 or to an integer is not
+    counted either, because it is not an error of the kernel.
     """
 
     def __init__(
         self, name: str, values: torch.Tensor, dtype: torch.dtype, bounds: Tolerance, row_dim: int
     ) -> None:
         self._name, self._dtype, self._bounds, self._row_dim = name, dtype, bounds, row_dim
-        wide = values.dtype in (torch.float64, torch.int32, torch.int64)
-        self._precision = torch.float64 if wide else torch.float32
         self._values = values
         self._extreme = _extremes(values, dtype)
         if self._extreme is not None:
             self._extreme_values = values[self._extreme].double()
             values = values.masked_fill(self._extreme, 0)
+        wide = values.dtype in (torch.float64, torch.int32, torch.int64)
+        tiny = values.is_floating_point() and not (values.abs() > _TINY).any()
+        self._precision = torch.float64 if wide or tiny else torch.float32
         self._slacks: Sequence[torch.Tensor] | None = None
         self._total_has_slack = True
         if _is_fp8(dtype) or dtype in _INTEGERS:
@@ -154,19 +170,21 @@ class Approximate:
         _poison(output, self._values)
 
     def _allow_for_rounding(self, values: torch.Tensor) -> torch.Tensor:
-        """For each element, how far from the reference the result's dtype forces it to be."""
+        """Returns how far rounding to the result's dtype forces each element from the reference."""
         forced = (_rounded(values, self._dtype) - values).abs()
         if self._dtype in _INTEGERS or bool(forced.any()):
             return forced
-        # The reference has been rounded itself, so a value near a tie may go either way. Any
-        # element may then be one step off, but the bound on the total lets only about a tenth be.
+        # The reference has itself been rounded, so a value near a tie may go either way. Any
+        # element may then be one step off, but the default bound on the total error allows that
+        # for only about a tenth of them. A family's own bound is kept as it is.
         limits = torch.finfo(self._dtype)
-        self._bounds = Tolerance(max(self._bounds.rel_l2, limits.eps / 4), self._bounds.row)
+        if self._bounds == Tolerance():
+            self._bounds = Tolerance(limits.eps / 4, self._bounds.row)
         self._total_has_slack = False
         return values.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
 
     def _verify_extremes(self, actual: torch.Tensor) -> None:
-        """Each must be near the reference, or what the reference overflows or saturates to."""
+        """Requires each huge value to be near the reference, unless it overflows or saturates."""
         expected = self._extreme_values
         held = _clamped(expected, self._dtype)
         near = (actual - held).abs() <= self._bounds.rel_l2 * held.abs()
@@ -181,7 +199,7 @@ class Approximate:
     def _errors(self, result: torch.Tensor) -> Errors:
         sums = []
         for index, piece in enumerate(self._pieces_of(result)):
-            # Subtracting widens these by itself, which spares a copy.
+            # The subtraction widens half-precision values by itself, which saves a copy.
             widened = piece if piece.dtype in _HALVES else piece.to(self._precision)
             error = excess = widened - self._pieces[index].to(self._precision)
             if self._slacks is not None:
@@ -196,7 +214,7 @@ class Approximate:
         return Errors(error_norm / self._norm, max(worst for _, worst in sums) / row_norm)
 
     def _pieces_of(self, tensor: torch.Tensor) -> Sequence[torch.Tensor]:
-        """Whole rows along the last dimension, few enough that temporaries stay small."""
+        """Splits a tensor into groups of whole rows that are small enough to limit temporaries."""
         if tensor.numel() == 0:
             return []
         rows = tensor.reshape(-1, 1) if tensor.dim() < 2 else tensor.movedim(self._row_dim, -1)
@@ -206,16 +224,29 @@ class Approximate:
 
 
 def _extremes(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor | None:
-    """Where the reference is infinite, at the end of the dtype's range, or a mask such as -1e9."""
+    """Finds values that are infinite, at the end of the dtype's range, or masks such as -1e9.
+
+    A mask shows as a level of nearly equal, large values, far above all the rest. Masks that were
+    added together make several levels. A lone large value may be chance, so it needs a wider gap.
+    """
     if not (values.is_floating_point() and dtype not in _INTEGERS and values.numel()):
         return None
     sizes = values.abs()
-    if (top := float(sizes.max())) < _LEAST_MASK:
+    if float(sizes.max()) < _LEAST_MASK:
         return None
     limit = math.inf if _is_fp8(dtype) else min(_HUGE, torch.finfo(_real(dtype)).max)
-    if top < limit and 0 < float(sizes.masked_fill(sizes == top, 0).max()) < top / _MASK_OVER_REST:
-        limit = top
-    return sizes >= limit if top >= limit else None
+    extreme = above = sizes >= min(limit, torch.finfo(sizes.dtype).max)
+    top = float(sizes.masked_fill(above, 0).max())
+    for _ in range(_MASK_LEVELS):
+        if top < _LEAST_MASK:
+            break
+        level = (sizes >= 0.9 * top) & ~above
+        above = above | level
+        gap = 32 if torch.count_nonzero(level) > 1 else 1000
+        if 0 < (rest := float(sizes.masked_fill(above, 0).max())) < top / gap:
+            extreme = above
+        top = rest
+    return extreme if extreme.any() else None
 
 
 def _poison(output: torch.Tensor, expected: torch.Tensor) -> None:
@@ -231,7 +262,7 @@ def _poison(output: torch.Tensor, expected: torch.Tensor) -> None:
 
 
 def _computable(tensor: torch.Tensor) -> torch.Tensor:
-    """The same values in a dtype for which torch has arithmetic."""
+    """Returns the same values in a dtype for which torch has arithmetic."""
     if tensor.is_complex():
         return torch.view_as_real(tensor.detach().resolve_conj())
     if _is_fp8(tensor.dtype):
@@ -242,7 +273,7 @@ def _computable(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _rounded(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The nearest values that `dtype` holds, in the dtype that they came in."""
+    """Rounds to the nearest values that `dtype` holds, without converting to `dtype`."""
     if dtype in _INTEGERS:
         return _clamped(values, dtype).round()
     held = _clamped(values.float(), dtype).to(dtype).float()

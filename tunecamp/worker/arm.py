@@ -1,25 +1,25 @@
-"""One side of a comparison: a config that has passed the check, on buffers of its own."""
-
-from __future__ import annotations
+"""One of the two configs that a job compares, once it has passed its first check."""
 
 import time
 from dataclasses import dataclass
 
 import torch
 
+from tunecamp.devices.common.device import Device
+from tunecamp.jobs import Samples
 from tunecamp.worker.check import Expectation
 from tunecamp.worker.messages import Failure, Message
 from tunecamp.worker.sampling import Sampler, Subject
 
 _MOST_CHECKS = 200
-_LEAST_CHECKS = {"device": 8, "interpreter": 4}
-_CHECKING_S = {"device": 0.003, "interpreter": 0.2}
 
 
 @dataclass
-class Arm:
+class TimedArm:
+    """A config that is ready to be sampled, on buffers of its own."""
+
     checked: Message
-    """What the check of its first call found."""
+    """The fields of `Samples` that the checks have found so far."""
     subject: Subject
     sampler: Sampler
     expectation: Expectation
@@ -27,28 +27,28 @@ class Arm:
     first_results: list[torch.Tensor] | None
     """A copy of the first call's results, if the config is to be checked repeatedly."""
 
-    @property
-    def facts(self) -> Message:
-        timing = {"reps": self.sampler.reps, "host_bound": self.sampler.span.host_bound}
-        return {**self.checked, **timing}
+    def samples(self, samples_us: list[float]) -> Samples:
+        """Returns these samples together with what the checks of this arm found."""
+        reps, host_bound = self.sampler.reps, self.sampler.span.host_bound
+        return Samples(samples_us, reps, host_bound, **self.checked)
 
-    def recheck(self) -> None:
-        """Some faults show only under repetition: races, and counters that are not reset.
+    def recheck(self, device: Device) -> None:
+        """Checks the results again after the timing, and raises Failure if they are wrong.
 
-        This comes after the timing, so that it cannot warm the caches for one arm.
+        Some faults, such as races and counters that are not reset, show only under repetition. The
+        check comes after the timing so that it cannot warm the caches for one of the arms.
         """
         if not self.in_place:  # The results of an in-place kernel change with each timed call.
             self.expectation.verify(self.subject.tensors)
         if self.first_results is not None:
-            self._check_repeatedly(self.first_results)
+            self._check_repeatedly(self.first_results, device)
 
-    def _check_repeatedly(self, first: list[torch.Tensor]) -> None:
-        """Results with the bits of the first, which were right, need no other check."""
+    def _check_repeatedly(self, first: list[torch.Tensor], device: Device) -> None:
+        """Launches many times. Results that have the same bits as the first need no other check."""
         tensors, expectation = self.subject.tensors, self.expectation
-        where = "interpreter" if first[0].device.type == "cpu" else "device"
-        deadline = time.perf_counter() + _CHECKING_S[where]
+        deadline = time.perf_counter() + device.checking_s
         checks, repeatable = 1, True
-        while checks < (_MOST_CHECKS if time.perf_counter() < deadline else _LEAST_CHECKS[where]):
+        while checks < (_MOST_CHECKS if time.perf_counter() < deadline else device.least_checks):
             checks += 1
             expectation.reset(tensors)
             self.subject.launch(tensors)

@@ -1,10 +1,13 @@
-"""A worker's entry point, run by path: `python boot.py [CONTROL_FD]`.
+"""The entry point of a worker, which is run by its path.
 
-tunecamp is loaded from the folder that holds this file, not through `sys.path`. Putting its parent
-on the path would expose the coordinator's torch and Triton, and two stacks would become one.
+With no arguments, the worker takes requests on its standard streams. With one argument, the
+descriptor of a socket, it becomes the fork server. With two, it reads requests from the first file
+and writes answers to the second, because a profiler that starts it shares its standard streams.
+
+tunecamp is loaded from the folder that holds this file, and not through `sys.path`. Putting the
+parent folder on the path would also expose the coordinator's torch and Triton, so that every stack
+would use the same ones.
 """
-
-from __future__ import annotations
 
 import importlib.util
 import os
@@ -21,6 +24,10 @@ def main() -> None:
     sys.modules["tunecamp"] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
 
+    if len(sys.argv) == 3:
+        os.dup2(os.open(sys.argv[1], os.O_RDONLY), 0)
+        os.dup2(os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
+        del sys.argv[1:]
     if len(sys.argv) > 1:
         from tunecamp.worker import forkserver
 

@@ -1,7 +1,5 @@
 """Describes families and problems in plain data, so that the coordinator never imports them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
@@ -18,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 
 
 def faults(family: Family) -> Iterator[str]:
-    """Slips in a family's members, which would otherwise surface far from their cause."""
+    """Yields the mistakes in a family's attributes, which would be hard to trace later."""
     name, space = getattr(family, "name", None), getattr(family, "space", None)
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         yield "`name` must be letters, digits and . _ + -, as it names the table's folder"
@@ -67,7 +65,7 @@ def describe_family(family: Family) -> Message:
 
 
 def describe_problem(family: Family, problem: Problem) -> Message:
-    """How a table is consulted for the problem, and what it costs; or why it is not served."""
+    """Returns the problem's table key, sizes and work, or the reason why the family refuses it."""
     try:
         m = family.m(problem.shape)
         footprint, written = _sizes_in_bytes(family, problem)
@@ -87,9 +85,10 @@ def describe_problem(family: Family, problem: Problem) -> Message:
 
 
 def _sizes_in_bytes(family: Family, problem: Problem) -> tuple[int, int]:
-    """The bytes in all of a problem's tensors, and in the largest one that must be overwritten.
+    """Returns the size of all of a problem's tensors together, and that of its largest output.
 
-    They are found without allocating anything, and are 0 if that is impossible.
+    The sizes come from meta tensors, so nothing is allocated. Both are 0 if the family cannot
+    create meta tensors.
     """
     with suppress(RuntimeError, TypeError):
         sizes = {
@@ -104,7 +103,7 @@ def _sizes_in_bytes(family: Family, problem: Problem) -> tuple[int, int]:
 
 
 def describe_routes(families: Mapping[str, Family], name: str, problem: Problem) -> Message:
-    """For each eligible route, how the table of each of its stages is consulted."""
+    """Describes the problem of each stage of each route that can serve the problem."""
     router = families[name]
     assert isinstance(router, Router)
     return {

@@ -1,6 +1,4 @@
-"""The correctness gate: a config's results against the family's independent reference."""
-
-from __future__ import annotations
+"""Checks the results of a config against the independent reference of its family."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -14,14 +12,17 @@ from tunecamp.worker.messages import Failure, PluginError, blamed_on
 
 
 class Expectation:
-    """One problem's pristine tensors, and the results that a launch must give."""
+    """The original tensors of one problem, and the results that a launch must produce from them.
+
+    The outputs are poisoned, which means that they are filled with values that are wrong in every
+    element. A kernel that leaves any part unwritten therefore fails.
+    """
 
     def __init__(self, family: Family, problem: Problem, device: torch.device, seed: int) -> None:
         self._family = family
-        # torch.manual_seed would also queue a call, with a traceback, for each absent backend.
+        # Only the host's generator is seeded here. `torch.manual_seed` would also queue a call,
+        # with a traceback, for each backend that is absent.
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
         with blamed_on("inputs"):
             self._pristine = dict(family.inputs(problem, device))
             self._clones_exactly = _clones_exactly(list(self._pristine.values()))
@@ -46,7 +47,7 @@ class Expectation:
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
     def tensors(self) -> Tensors:
-        """A private copy, with poisoned outputs, that keeps strides, offsets and aliasing."""
+        """Returns a copy of the tensors that keeps their strides, offsets and aliasing."""
         if self._clones_exactly:  # deepcopy spends far more of the host's time on each tensor.
             return {name: tensor.clone() for name, tensor in self._pristine.items()}
         with blamed_on("inputs"):
@@ -59,11 +60,11 @@ class Expectation:
                 bits(tensor).copy_(bits(self._pristine[name]))
 
     def results(self, tensors: Tensors) -> list[torch.Tensor]:
-        """Views of the bits of every result."""
+        """Returns a view of the bits of each result."""
         return [bits(tensors[name]) for name in self._names]
 
     def verify(self, tensors: Tensors) -> Errors:
-        """The worst errors of any result. Raises Failure if one is wrong."""
+        """Returns the largest errors among the results. Raises Failure if any result is wrong."""
         for name in (*self._names, *self._read_only):
             if getattr(tensors.get(name), "shape", None) != self._pristine[name].shape:
                 raise Failure("wrong_result", f"it removed or resized '{name}'")
@@ -117,10 +118,12 @@ class Expectation:
             raise PluginError(f"{where} {error}") from None
 
     def _tolerance(self, name: str) -> Tolerance:
-        """Integers must be equal, unless the family has set a tolerance that is meant for them.
+        """Returns the tolerance of one result.
 
-        Beside a floating-point result, flags and wide integers are indices or counts, which a
-        single tolerance for the whole family is not meant to loosen.
+        Integers must be equal unless the family says otherwise.
+
+        If a family also has floating-point results, its booleans and wide integers are taken to be
+        indices or counts. A single tolerance for the whole family does not apply to those.
         """
         given, dtype = self._family.tolerance, self._pristine[name].dtype
         if isinstance(given, Mapping):
@@ -133,7 +136,7 @@ class Expectation:
 
 
 def _clones_exactly(values: Sequence[object]) -> bool:
-    """Whether each is a bare tensor of a common dtype that fills a storage of its own."""
+    """Whether `clone` copies every value exactly, as it does plain tensors that fill a storage."""
     tensors = [
         value
         for value in values

@@ -1,44 +1,43 @@
-"""The compile role: fills Triton's disk cache for a target, with no GPU context."""
+"""The worker role that compiles kernels into Triton's disk cache, without opening a GPU."""
 
-from __future__ import annotations
-
-import os
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 import torch
 
+from tunecamp.devices import CompileTarget, backend_of
 from tunecamp.family import Tensors, Unsupported
 from tunecamp.shapes import Problem
 from tunecamp.worker import plugin
 from tunecamp.worker.configs import restored
-from tunecamp.worker.messages import Message, Target, one_line, problem_from_json
+from tunecamp.worker.messages import Message, one_line, problem_from_json
 from tunecamp.worker.standin import Launch, replay, standing_in
-
-_CUDA_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 
 
 class Compiler:
+    """Answers the requests of the compile pool for one target."""
+
     def __init__(self, kernels: Message, target: Message) -> None:
-        if hasattr(os, "nice"):
-            os.nice(10)  # The timing worker runs beside a full pool of these.
         torch.set_num_threads(1)
-        self._target = Target(**target)
+        self._target = CompileTarget(**target)
+        self._backend = backend_of(self._target.backend)
         with standing_in(self._target):
             self.plugin = plugin.load(**kernels)
         self._inputs = lru_cache(maxsize=64)(self._make_inputs)
 
-    def meet(self, family: str, problem: Message) -> None:
-        """Builds a problem's inputs ahead of its trials. The first arithmetic on meta tensors
-        imports much of torch, which no compile's deadline should have to cover."""
+    def warm_up(self, family: str, problem: Message) -> None:
+        """Builds the inputs of a problem before any config is compiled for it.
+
+        The first arithmetic on meta tensors imports much of torch, and that time must not count
+        against the deadline of a compile.
+        """
         with suppress(Exception), standing_in(self._target):
             self._inputs(family, problem_from_json(problem))
 
     def plan(self, family: str, problem: Message, config: Message) -> Message:
-        """Names the binaries that a launch needs, or says why it must not be made.
+        """Names the binaries that a launch needs, or says why the launch must not be made.
 
-        `binaries` is empty if the launch cannot be replayed; the timing worker then compiles it.
+        `binaries` is empty if the launch cannot be replayed. The timing worker then compiles it.
         """
         try:
             launches = self._replay(family, problem, config, compile=False)
@@ -52,6 +51,7 @@ class Compiler:
         return {"status": "ok", "binaries": [launch.binary for launch in launches]}
 
     def compile(self, family: str, problem: Message, config: Message) -> Message:
+        """Compiles every binary of a launch, and checks that each fits in shared memory."""
         try:
             launches = self._replay(family, problem, config, compile=True)
         except MemoryError as error:
@@ -65,7 +65,8 @@ class Compiler:
             if shared > limit:
                 reason = f"needs {shared} bytes of shared memory, and the device has {limit}"
                 return {"status": "out_of_resources", "reason": reason}
-            self._build_launcher(launch.kernel)
+            with suppress(Exception), standing_in(self._target):
+                self._backend.build_launcher(launch.kernel)
         return {"status": "ok"}
 
     def _make_inputs(self, family: str, problem: Problem) -> Tensors:
@@ -81,16 +82,8 @@ class Compiler:
         )
 
     def _beyond_grid_limits(self, launch: Launch) -> str | None:
-        limits = _CUDA_GRID_LIMITS if self._target.backend == "cuda" else (2**31 - 1,) * 3
+        limits = self._backend.traits.grid_limits
         for axis, (size, limit) in enumerate(zip(launch.grid, limits, strict=False)):
             if size > limit:
                 return f"grid axis {axis} has {size} programs, and the limit is {limit}"
         return None
-
-    def _build_launcher(self, kernel: Any) -> None:
-        """Up to Triton 3.6, each kernel signature also needs a C stub, which takes as long."""
-        if self._target.backend == "cuda":
-            with suppress(Exception), standing_in(self._target):
-                from triton.backends.nvidia.driver import CudaLauncher
-
-                CudaLauncher(kernel.src, kernel.metadata)

@@ -1,7 +1,5 @@
 """Turns a config from JSON back into the values that its family listed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,9 +12,9 @@ _originals_by_family: dict[int, tuple[Family, dict[tuple[str, str], Any]]] = {}
 
 
 def restored(family: Family, config: Config, backend: str | None = None) -> dict[str, Any]:
-    """A new dict for one call, which the family may change as it likes.
+    """Returns a new dict of the config's original values, which the family is free to change.
 
-    With a `backend`, the compile options of other backends are left out.
+    If `backend` is given, the compile options of other backends are left out.
     """
     own = dict(config) if backend is None else for_backend(config, backend)
     known = originals(family)
@@ -27,9 +25,9 @@ def restored(family: Family, config: Config, backend: str | None = None) -> dict
 
 
 def originals(family: Family) -> dict[tuple[str, str], Any]:
-    """The family's values that JSON does not hold as they are, by parameter and stored form.
+    """Returns the family's values that JSON changes, keyed by their parameter and stored form.
 
-    Raises ValueError if a value has no stored form, or shares one with another.
+    Raises ValueError if a value has no stored form, or has the same one as another value.
     """
     if id(family) not in _originals_by_family:
         found: dict[tuple[str, str], Any] = {}
@@ -59,7 +57,7 @@ def _restored(known: Mapping[tuple[str, str], Any], name: str, value: Any) -> An
 
 
 def _copied(value: Any) -> Any:
-    """Only containers are copied. A dtype or a kernel must stay the object that it is."""
+    """Copies containers only, because a dtype or a kernel must remain the same object."""
     if type(value) in (list, tuple):
         return type(value)(map(_copied, value))
     if type(value) is dict:

@@ -1,6 +1,4 @@
-"""The questions about a plug-in that a worker can answer with no device."""
-
-from __future__ import annotations
+"""Answers the questions about a plug-in that need no device."""
 
 from tunecamp.family import Router
 from tunecamp.shapes import Shape
@@ -12,6 +10,8 @@ from tunecamp.worker.plugin import Plugin
 
 
 class Describer:
+    """The base of the worker roles that load a plug-in. Its methods take and return JSON data."""
+
     plugin: Plugin
 
     def sources(self) -> dict[str, Message]:
@@ -40,7 +40,7 @@ class Describer:
         return catalog.describe_routes(self.plugin.families, family, problem_from_json(problem))
 
     def stages(self, family: str, problem: Message) -> dict[str, list[tuple[str, Message]]]:
-        """Each eligible route's stages, as a family's name and its problem."""
+        """Returns the stages of each route, each as the name of a family and its problem."""
         router = self.plugin.families[family]
         assert isinstance(router, Router)
         return {

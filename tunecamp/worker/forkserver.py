@@ -9,8 +9,6 @@ answered with its pid; `wait PID` is answered with the exit code. A child stays 
 so its pid cannot pass to another process while the coordinator may still signal it.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import socket
@@ -19,10 +17,13 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from tunecamp.devices import backends
+from tunecamp.devices.interpreter import is_interpreting
 from tunecamp.worker import serve
 
 
 def run(control_fd: int) -> None:
+    """Answers requests on the socket until the coordinator closes it."""
     _preload()
     with socket.socket(fileno=control_fd) as control:
         while True:
@@ -35,7 +36,7 @@ def run(control_fd: int) -> None:
                 control.close()
                 _become_worker(streams)
             else:
-                # Set on both sides, so that the group exists whichever runs first.
+                # Parent and child both set the group, so that it exists whichever runs first.
                 with suppress(OSError):
                     os.setpgid(answer, answer)
             for stream in streams:
@@ -44,33 +45,33 @@ def run(control_fd: int) -> None:
 
 
 def _preload() -> None:
-    compiling = not os.environ.get("TRITON_INTERPRET")
+    compiling = not is_interpreting()
     builder = _start_building_driver_module() if compiling else None
     # A stack that cannot import these fails again in its first worker, which reports why.
     with suppress(Exception):
-        # In this order, since some vendors' builds of torch do not load after Triton.
+        # torch comes first, because some vendors' builds of it do not load after Triton.
         import torch  # noqa: F401
         import triton.language  # noqa: F401
 
         if compiling:
             from triton.runtime.cache import triton_key
 
-            triton_key()  # Hashes all of Triton, and remembers the result.
+            triton_key()  # This hashes all of Triton's source, and caches the result.
     if builder is not None:
         os.waitpid(builder, 0)
     gc.freeze()
 
 
 def _start_building_driver_module() -> int:
-    """Gives the pid of a child that puts Triton's C module for CUDA in the disk cache.
+    """Forks a child that builds the C module of Triton's driver, and returns its pid.
 
-    The first timing worker would otherwise build it, with everything else waiting.
+    Otherwise the first timing worker would build the module while everything else waits.
     """
     if (pid := os.fork()) == 0:
         try:
-            from triton.backends.nvidia.driver import CudaUtils
-
-            CudaUtils()
+            for backend in backends().values():
+                with suppress(Exception):
+                    backend.build_driver()
         finally:
             os._exit(0)
     return pid

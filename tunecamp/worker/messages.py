@@ -1,43 +1,27 @@
-"""The vocabulary that the coordinator and its workers share. Standard library only."""
+"""The messages between the coordinator and its workers, and the errors that workers report.
 
-from __future__ import annotations
+The JSON form of a problem, a job and a result is defined here and nowhere else. Both sides import
+this module, so it must not import torch.
+"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
-from tunecamp.shapes import Problem, Shape
+from tunecamp.devices import CompileTarget, backends
+from tunecamp.jobs import Case, Job, Result, Samples, Status, shared_problem
+from tunecamp.shapes import Problem
 
 Message: TypeAlias = dict[str, Any]
 
-Status: TypeAlias = Literal[
-    "ok",
-    "pruned",
-    "compile_error",
-    "compile_timeout",
-    "out_of_resources",
-    "launch_error",
-    "launch_timeout",
-    "crashed",
-    "out_of_memory",
-    "wrong_result",
-    "capture_failed",
-    "implausible",
-    "disturbed",
-]
-Mode: TypeAlias = Literal["graph", "spin", "eager"]
-Cache: TypeAlias = Literal["warm", "cold"]
-Spacing: TypeAlias = Literal["apart", "back_to_back"]
-"""Whether an ordinary kernel runs between repeated calls, so that they cannot overlap."""
-
-TORCH: Mapping[str, str] = {"OPERATOR": "torch"}
-"""In a config's place: torch's own operator runs, and not the family's launch."""
+TARGETS: dict[str, CompileTarget] = {
+    name: target for each in backends().values() for name, target in each.traits.targets.items()
+}
+"""The GPUs of every backend that kernels can be compiled for without having the GPU."""
 
 
 class Failure(Exception):
-    """A config's expected failure. `fatal` means that the process can no longer be trusted."""
+    """An expected failure of a config. `fatal` means that the process can no longer be trusted."""
 
     def __init__(self, status: Status, reason: str, *, fatal: bool = False) -> None:
         super().__init__(reason)
@@ -45,14 +29,19 @@ class Failure(Exception):
         self.reason = reason
         self.fatal = fatal
 
+    def result(self, culprit: str = "config") -> Result:
+        """Returns the result of a job in which the arm `culprit` failed in this way."""
+        arm: Literal["config", "donor"] = "donor" if culprit == "donor" else "config"
+        return Result(self.status, self.reason, arm, fatal=self.fatal)
+
 
 class PluginError(Exception):
-    """The plug-in could not be loaded, or broke its side of the interface."""
+    """The plug-in could not be loaded, or it does not follow the interface of `Family`."""
 
 
 @contextmanager
 def blamed_on(method: str) -> Iterator[None]:
-    """Marks what a family's method raises as the plug-in's fault, unless it is the machine's."""
+    """Turns an error in a family's method into a PluginError, unless the machine is at fault."""
     try:
         yield
     except Exception as error:
@@ -67,18 +56,38 @@ def problem_to_json(problem: Problem) -> Message:
 
 
 def problem_from_json(message: Message) -> Problem:
-    """Equal messages give one object. Families look their plans up by problem in every launch, and
-    comparing two equal problems is a large part of its cost."""
-    return _problem(tuple(message["shape"].items()), message["dtype"], message["layout"])
+    return shared_problem(tuple(message["shape"].items()), message["dtype"], message["layout"])
 
 
-@lru_cache(maxsize=4096)
-def _problem(sizes: tuple[tuple[str, int], ...], dtype: str, layout: str | None) -> Problem:
-    return Problem(Shape(dict(sizes)), dtype, layout)
+def job_to_json(job: Job) -> Message:
+    donor = None if job.donor is None else dict(job.donor)
+    return {**_fields(job), "case": _fields(job.case), "config": dict(job.config), "donor": donor}
+
+
+def job_from_json(message: Message) -> Job:
+    return Job(**{**message, "case": Case(**message["case"])})
+
+
+def result_to_json(result: Result) -> Message:
+    arms = {"config": result.config, "donor": result.donor}
+    return {**_fields(result), **{arm: each and _fields(each) for arm, each in arms.items()}}
+
+
+def result_from_json(message: Message) -> Result:
+    arms = {arm: message[arm] and Samples(**message[arm]) for arm in ("config", "donor")}
+    return Result(**{**message, **arms})
+
+
+def _fields(value: Any) -> Message:
+    """Returns the fields of a dataclass. `asdict` would be slow, because it copies them deeply."""
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def one_line(error: BaseException) -> str:
-    """An exception's type and message. Compilers put the cause last, so both ends are kept."""
+    """Returns the type and message of an exception on one line.
+
+    A long message is shortened in the middle, because compilers put the cause at the end.
+    """
     text = " ".join(str(error).split())
     if isinstance(error, PluginError):
         return f"PluginError: {text}"
@@ -87,22 +96,3 @@ def one_line(error: BaseException) -> str:
     if len(text) > 400:
         text = f"{text[:150]} ... {text[-245:]}"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
-
-
-@dataclass(frozen=True)
-class Target:
-    """What compiling for a GPU needs to know of it."""
-
-    backend: str
-    arch: int | str
-    warp_size: int
-    shared_bytes: int
-    processors: int
-
-
-TARGETS = {
-    "sm_90": Target("cuda", 90, 32, 232_448, 132),
-    "gfx942": Target("hip", "gfx942", 64, 65_536, 304),
-    "gfx950": Target("hip", "gfx950", 64, 163_840, 256),
-    "gfx1101": Target("hip", "gfx1101", 32, 65_536, 30),
-}

@@ -1,10 +1,9 @@
-"""What a worker is doing, kept where the coordinator can read it even after the worker's death.
+"""Shares a worker's current phase through a file, which can be read even after the worker dies.
 
-The phase decides which deadline applies, and whom to blame if no answer comes. It changes between
-samples, so it lies in a mapped file: a line on the pipe would wake the coordinator each time.
+The phase (setup, compile or launch) decides which deadline applies, and which arm is blamed if no
+answer comes. It changes between samples, so it is kept in a memory-mapped file. A line on the pipe
+would wake the coordinator each time.
 """
-
-from __future__ import annotations
 
 import mmap
 import struct
@@ -15,8 +14,10 @@ _LAYOUT = struct.Struct("Q8s8s")
 
 
 class Phase(NamedTuple):
+    """What a worker last announced: the name of its phase, and the arm that it was working on."""
+
     serial: int
-    """Differs from one announcement to the next, even if they say the same."""
+    """A counter that distinguishes two announcements even if they say the same."""
     name: str
     culprit: str
 
@@ -28,13 +29,13 @@ def create(path: Path) -> None:
 def read(path: Path) -> Phase:
     try:
         serial, *words = _LAYOUT.unpack(path.read_bytes())
-    except (OSError, struct.error):  # The scratch folder has been cleaned away.
+    except (OSError, struct.error):  # The scratch folder has already been removed.
         return Phase(0, "", "")
     return Phase(serial, *(word.rstrip(b"\0").decode() for word in words))
 
 
 class Announcer:
-    """Without a file, nobody listens."""
+    """Writes a worker's phases to the file at `path`. Without a path, they are discarded."""
 
     def __init__(self, path: str | None = None) -> None:
         self._serial = 0

@@ -1,6 +1,4 @@
-"""Loads a plug-in, finds its families and hashes its source."""
-
-from __future__ import annotations
+"""Loads a plug-in, which is a module of kernel families, and hashes its source."""
 
 import importlib
 import importlib.util
@@ -19,43 +17,48 @@ from tunecamp.worker.source import source_hash
 
 @dataclass(frozen=True)
 class Plugin:
+    """A loaded plug-in: its families by name, and the hash of the source that they run."""
+
     families: dict[str, Family]
     sha256: str
     files: dict[str, Message]
-    """For each file that the hash covers: its own hash, its kind, and where it lies."""
+    """The `sha256`, `kind` and `path` of each file that the hash covers, by its name."""
 
 
 def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
-    """`path` is the top-level file or `__init__.py`; without it the stack finds `module` itself.
+    """Imports a plug-in. Raises PluginError if that fails or one of its families is malformed.
 
-    With a `checkout`, the module is an adapter: its `adapt` gives the families that it finds
-    there, and the files that they run.
+    `path` is the plug-in's top-level file or `__init__.py`. Without it, `module` must be importable
+    in this stack.
+
+    With a `checkout`, the module is an adapter for a library. Its `adapt` function then returns the
+    families that it finds in that folder, and the files that they run.
     """
     top = module.partition(".")[0]
     before = set(sys.modules)
     try:
         if path is not None:
             _import_from(top, Path(path))
-        loaded, borrowed = importlib.import_module(module), {}
+        loaded, external = importlib.import_module(module), {}
         if checkout is None:
-            found = _defined(loaded)
+            found = _defined_families(loaded)
         else:
             found, used = loaded.adapt(Path(checkout))
-            borrowed = {file.relative_to(checkout).as_posix(): file for file in used}
+            external = {file.relative_to(checkout).as_posix(): file for file in used}
         families = _by_name(found)
     except PluginError:
         raise
     except (Exception, SystemExit) as error:
         raise PluginError(f"loading raised {one_line(error)}") from error
     imported = set(sys.modules) - before
-    own = _sources(sys.modules[top], imported)
+    own = _own_sources(sys.modules[top], imported)
     if checkout is None:
-        borrowed = {k: file for k, file in _kernel_modules(imported) if file not in own.values()}
-    files, kind = {**own, **borrowed}, "library" if checkout is None else "checkout"
+        external = {k: file for k, file in _kernel_modules(imported) if file not in own.values()}
+    files, kind = {**own, **external}, "library" if checkout is None else "checkout"
     described = {
         name: {
             "sha256": source_hash({name: file}),
-            "kind": kind if name in borrowed else "own",
+            "kind": kind if name in external else "own",
             "path": str(file),
         }
         for name, file in files.items()
@@ -64,6 +67,7 @@ def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
 
 
 def _import_from(name: str, path: Path) -> None:
+    """Imports the file at `path` as the top-level module `name`."""
     if name in sys.modules:
         raise PluginError(f"'{name}' is the name of a module that is already in use; rename it")
     if path.name != "__init__.py" and "site-packages" not in path.parts:
@@ -71,12 +75,14 @@ def _import_from(name: str, path: Path) -> None:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Bytecode is trusted on size and whole-second mtime, so a quick edit could go unseen.
+    # The source is compiled directly. Python checks cached bytecode only by the file's size and its
+    # modification time in whole seconds, so a quick edit could go unseen.
     code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
     exec(code, vars(sys.modules[name]))
 
 
-def _defined(module: ModuleType) -> list[object]:
+def _defined_families(module: ModuleType) -> list[object]:
+    """The module's `FAMILIES`, or else an instance of each family it defines, and its `ROUTERS`."""
     found = getattr(module, "FAMILIES", None)
     if found is None:
         found = [
@@ -91,6 +97,7 @@ def _defined(module: ModuleType) -> list[object]:
 
 
 def _by_name(found: list[object]) -> dict[str, Family]:
+    """Checks that the objects are well-formed families, and returns them by name."""
     families: dict[str, Family] = {}
     for family in found:
         if not isinstance(family, Family):
@@ -105,8 +112,8 @@ def _by_name(found: list[object]) -> dict[str, Family]:
     return families
 
 
-def _sources(top: ModuleType, imported: set[str]) -> dict[str, Path]:
-    """A package's every module, or a file and the neighbours that it imported."""
+def _own_sources(top: ModuleType, imported: set[str]) -> dict[str, Path]:
+    """The plug-in's own files: a whole package, or one file and the neighbours it imported."""
     entry = Path(top.__file__ or "")
     root = entry.parent
     if entry.name == "__init__.py":
@@ -123,7 +130,10 @@ def _sources(top: ModuleType, imported: set[str]) -> dict[str, Path]:
 
 
 def _kernel_modules(imported: set[str]) -> Iterator[tuple[str, Path]]:
-    """A plug-in may only wrap a library. That library's modules that hold a kernel count too."""
+    """Yields the name and file of each imported module that holds a Triton kernel.
+
+    A plug-in may be only a wrapper around a library, so these modules count as its source too.
+    """
     for name in imported:
         members = getattr(sys.modules[name], "__dict__", {})
         file = members.get("__file__") or ""

@@ -1,7 +1,5 @@
 """A plug-in of one trivial kernel, with which `doctor` tries the whole measuring path."""
 
-from __future__ import annotations
-
 import torch
 import triton
 import triton.language as tl

@@ -1,6 +1,4 @@
-"""Turns calls into samples: calibrates repetitions, sets the cache's state, pairs rivals."""
-
-from __future__ import annotations
+"""Turns calls into samples: it calibrates repetitions, sets the cache's state and pairs arms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,24 +7,26 @@ from functools import cached_property
 
 import torch
 
+from tunecamp.devices.common.device import Call, Device, Span
 from tunecamp.family import Tensors
-from tunecamp.worker.messages import Cache
-from tunecamp.worker.timers import Call, EagerSpan, Span
+from tunecamp.jobs import Cache
 
 _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
 _MAX_REPS = 1000
 _PROBE_REPS = 8
 _AS_EXPECTED = (0.85, 1.5)
-"""The bounds of a first sample over the expected time. A first replay errs on the slow side."""
-_MOST_AT_STAKE_US = 2e6
+"""The accepted range of a first sample divided by the expected time.
+
+It reaches further upwards because the first replay of a graph is slow.
+"""
+_LONGEST_TRIAL_US = 2e6
 _LONG_FLOPS = 2e11
-_INTERPRETED_US = 10_000
 
 
 @dataclass(frozen=True)
 class Subject:
-    """Something to time. `more_tensors` makes another set of its buffers."""
+    """A call that is to be timed. `more_tensors` creates another set of its buffers."""
 
     launch: Callable[[Tensors], object]
     tensors: Tensors
@@ -34,7 +34,7 @@ class Subject:
     size_bytes: int
     flops: float = 0.0
     expected_us: float | None = None
-    """What a call took when it was last timed."""
+    """The time that a call took when it was last timed."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,14 @@ class Separator:
 
 @dataclass(frozen=True)
 class Sampler:
+    """Takes samples of one subject. Each sample is the mean time of `reps` calls in one span."""
+
     span: Span
     reps: int
     buffers: Sequence[Tensors]
     """A graph holds only addresses, so the tensors behind them are kept alive here."""
     overhead_us: float
-    """What the timer and the separators add to a span. It is taken off each."""
+    """The time that the timer and the separators add to a span. It is subtracted again."""
 
     def sample_us(self) -> float:
         return _net_us(self.span.measure_us(), self.overhead_us) / self.reps
@@ -67,13 +69,15 @@ def _reps(target_us: float, call_us: float) -> int:
 
 
 class Stopwatch:
+    """Builds samplers for one timing mode and one cache policy."""
+
     def __init__(
         self,
         span: type[Span],
         resolution_us: float,
         cache: Cache,
         l2_bytes: int,
-        device: torch.device,
+        device: Device,
         separator: Separator | None = None,
     ) -> None:
         """Without a separator, the calls of a span run back to back."""
@@ -85,17 +89,17 @@ class Stopwatch:
         self._device = device
 
     def sampler(self, subject: Subject, first_us: float, *, brief: bool) -> Sampler:
-        """Repeats the call until its span is far above the timer's resolution.
+        """Returns a sampler that repeats the call for far longer than the timer's resolution.
 
-        Rivals get spans of one length, not one count of calls, so that any error in the timer's
-        fixed cost is the same share of each and cancels in their ratio. A `brief` sampler has
-        short spans that are only roughly calibrated, which is enough to drop clear losers.
+        Both arms get spans of the same length rather than the same number of calls. Any error in
+        the timer's fixed cost is then the same share of each, and cancels in their ratio. A `brief`
+        sampler has short spans that are only roughly calibrated, which is enough to drop clear
+        losers.
         """
         target_us = max(_MIN_SPAN_US, _SPAN_OVER_RESOLUTION * self._resolution_us)
         target_us /= 3 if brief else 1
         buffers = [subject.tensors]
-        if self._device.type == "cpu" and first_us > _INTERPRETED_US:
-            # The interpreter is too slow to calibrate.
+        if first_us > self._device.slowest_repeated_us:
             return self._build(subject, buffers, 1, brief)
         sampler = self._as_expected(subject, buffers, target_us, first_us, brief)
         return sampler or self._calibrated(subject, buffers, target_us, brief)
@@ -108,11 +112,15 @@ class Stopwatch:
         first_us: float,
         brief: bool,
     ) -> Sampler | None:
-        """One graph in place of up to three, if its first replay bears the expected time out."""
+        """Returns a sampler for the expected time, or None if its first sample disagrees with that.
+
+        This needs one graph, where calibrating needs up to three.
+        """
         if not (expected_us := subject.expected_us) or not 0 < expected_us < math.inf:
             return None
         reps = _reps(target_us, expected_us)
-        if reps * first_us > _MOST_AT_STAKE_US:  # The time may have come from a timer's fault.
+        # The expected time may have come from a fault of the timer.
+        if reps * first_us > _LONGEST_TRIAL_US:
             return None
         sampler = self._build(subject, buffers, reps, brief)
         least, most = _AS_EXPECTED
@@ -137,31 +145,37 @@ class Stopwatch:
         return _reps(target_us, _net_us(span_us, self._overhead_us(probe.reps)) / probe.reps)
 
     def _overhead_us(self, reps: int) -> float:
-        """The resolution is the span of one trivial kernel, so it covers the first separator."""
+        """Returns the overhead of a span. The resolution already includes the first separator."""
         each_us = self._separator.time_us if self._separator else 0.0
         return self._resolution_us + (reps - 1) * each_us
 
     def _warms_up(self, subject: Subject) -> bool:
-        """Not where that would double a long call's cost, and keep little of it in the cache.
+        """Whether an untimed call runs before each span.
 
-        The problem decides, so rivals are treated alike. An eager span would take in the launch.
+        It is left out for a long call whose data overflows the cache, where it would double the
+        cost and warm very little. The choice depends only on the problem, so both arms are treated
+        alike. An eager span always has one, or the span would include the time of the first launch.
         """
         streams = subject.flops > _LONG_FLOPS and subject.size_bytes > 2 * self._l2_bytes > 0
-        return not streams or self._span is EagerSpan
+        return not streams or self._span is self._device.spans.get("eager")
 
     def _build(self, subject: Subject, buffers: list[Tensors], reps: int, brief: bool) -> Sampler:
         if self._cold:
-            # A set is used again only after the others have pushed it out of the cache.
+            # A set of buffers is used again only after the others have pushed it out of the cache.
             sets = min(reps, math.ceil(2 * self._l2_bytes / max(subject.size_bytes, 1)) + 1)
             buffers += [subject.more_tensors() for _ in range(sets - len(buffers))]
         rotation, warm_up = tuple(buffers), self._warms_up(subject)
         evictor, separator = self._evictor if self._cold else None, self._separator
 
         def before() -> None:
-            if warm_up:  # The rival has just run, so bring this call's code and data back first.
+            # The other arm has just run, so this call's code and data are brought back into the
+            # cache.
+            if warm_up:
                 subject.launch(rotation[0])
             if evictor is not None:
-                evictor.max()  # Reading leaves clean lines; writing would leave write-backs to pay.
+                # The cache is evicted by reading, because writing would leave dirty lines that the
+                # timed calls would have to write back.
+                evictor.max()
 
         def body() -> None:
             for rep in range(reps):
@@ -169,21 +183,23 @@ class Stopwatch:
                     separator.launch()
                 subject.launch(rotation[rep % len(rotation)])
 
-        # Full samples that are taken back to back keep the timer's cost, as stored ones have it.
+        # Full samples that are taken back to back include the timer's cost, so that they agree with
+        # those in older records.
         overhead_us = self._overhead_us(reps) if separator or brief else 0.0
         return Sampler(self._span(before, body), reps, rotation, overhead_us)
 
     @cached_property
     def _evictor(self) -> torch.Tensor:
-        return torch.ones(3 * self._l2_bytes // 4, dtype=torch.float32, device=self._device)
+        elements = 3 * self._l2_bytes // 4
+        return torch.ones(elements, dtype=torch.float32, device=self._device.torch_device)
 
 
 def paired_samples(
     samplers: Sequence[Sampler], rounds: int, announce: Callable[[int], None] = lambda _: None
 ) -> list[list[float]]:
-    """Each sampler's samples. The order alternates, so that drift favours neither.
+    """Returns the samples of each sampler. Their order alternates, so that drift favours neither.
 
-    `announce` is given a sampler's index whenever it takes over.
+    `announce` is called with the index of a sampler whenever that sampler takes over.
     """
     samples: list[list[float]] = [[] for _ in samplers]
     order, running = list(range(len(samplers))), None

@@ -1,10 +1,9 @@
-"""A worker's request loop: one JSON object a line, on its standard streams.
+"""The request loop of a worker, which exchanges one JSON object per line on its standard streams.
 
-The first request starts a role, and each later one calls a method of it. The answer is
-`{"result": ...}` or `{"error": ...}`. The first may also name a file for the worker's `phases`.
+The first request starts a role (time, compile or inspect), and may name the file in which the
+worker announces its `phases`. Each later request calls a method of that role. The answer is
+`{"result": ...}` or `{"error": ...}`.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -12,6 +11,7 @@ import sys
 import traceback
 from typing import Any
 
+from tunecamp.devices import backends
 from tunecamp.worker.messages import Message, one_line
 from tunecamp.worker.phase import Announcer
 
@@ -19,6 +19,7 @@ _FRAME_WORDS = 2**16
 
 
 def run() -> None:
+    """Answers requests until the coordinator closes the stream."""
     # CPython keeps frames in 16 KiB chunks, and maps and unmaps one whenever a call crosses over.
     # Triton's deeply recursive front end loses a seventh of a compile's time to that. A huge frame
     # gets a chunk of twice its size, whose other half then holds every call below it.
@@ -29,7 +30,8 @@ def run() -> None:
 def _serve() -> None:
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    # Plug-ins and compilers print and read as they like, so they get the log and nothing.
+    # Plug-ins and compilers may print and read, so their output goes to the log and their input is
+    # empty.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
@@ -50,7 +52,7 @@ def _serve() -> None:
                 result = role.plugin.sha256
             else:
                 result = getattr(role, method)(**request)
-            send({"result": result, "memory_bytes": _peak_memory_bytes()})
+            send({"result": result})
         except Exception as error:
             traceback.print_exc()
             send({"error": f"{one_line(error)}{_where(error)}", "type": type(error).__name__})
@@ -58,8 +60,10 @@ def _serve() -> None:
 
 def _start(announce: Announcer, role: str, **settings: Any) -> Any:
     if role != "time":
-        # Before torch or Triton can look: only the timing worker may hold a GPU context.
-        os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
+        # Only the timing worker may hold a GPU context, so the others hide the GPUs before torch or
+        # Triton can look for them.
+        for backend in backends().values():
+            os.environ.update(backend.traits.hiding_environment)
     if role == "inspect":
         from tunecamp.worker.inspector import Inspector
 
@@ -68,13 +72,13 @@ def _start(announce: Announcer, role: str, **settings: Any) -> Any:
         from tunecamp.worker.compiler import Compiler
 
         return Compiler(**settings)
-    from tunecamp.worker.runner import Runner
+    from tunecamp.worker.timing import TimingWorker
 
-    return Runner(announce, **settings)
+    return TimingWorker(announce, **settings)
 
 
 def _where(error: BaseException) -> str:
-    """The plug-in's innermost frame, or else tunecamp's if the fault is not the plug-in's."""
+    """Names the innermost line of the plug-in in a traceback, or else the innermost of tunecamp."""
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     libraries = (ours, "<", sys.prefix, sys.base_prefix)
@@ -82,12 +86,3 @@ def _where(error: BaseException) -> str:
     if not places and type(error).__name__ not in ("PluginError", "NoDevice"):
         places = [frame for frame in frames if frame.filename.startswith(ours)]
     return f" ({places[-1].filename}, line {places[-1].lineno})" if places else ""
-
-
-def _peak_memory_bytes() -> int:
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -6,8 +6,6 @@ meta tensors, under a driver that only answers questions. What it compiles lands
 cache under the key that the real launch will look for.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,28 +18,30 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from tunecamp.worker.messages import Target
+from tunecamp.devices import CompileTarget
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel launch. `binary` is equal for launches that share compiled code."""
+    """One launch of a kernel. `binary` is equal for launches that share their compiled code."""
 
     binary: str
     grid: tuple[int, ...]
     kernel: Any
-    """Triton's CompiledKernel, or None if compiling was not asked for."""
+    """Triton's CompiledKernel, or None if the launch was replayed without compiling."""
 
 
 class _Driver:
-    def __init__(self, target: Target) -> None:
+    """A Triton driver that answers questions about the target, and cannot launch anything."""
+
+    def __init__(self, target: CompileTarget) -> None:
         self._target = target
         self.utils = self
 
     def get_current_target(self) -> Any:
         return GPUTarget(self._target.backend, self._target.arch, self._target.warp_size)
 
-    def get_current_device(self) -> Target:
+    def get_current_device(self) -> CompileTarget:
         # Triton keys its in-memory caches by this, so each target gets its own.
         return self._target
 
@@ -60,7 +60,7 @@ class _Driver:
 
 
 @contextmanager
-def standing_in(target: Target) -> Iterator[None]:
+def standing_in(target: CompileTarget) -> Iterator[None]:
     """Makes Triton's target and device queries answer for `target`."""
     drivers = triton.runtime.driver
     # From Triton 3.5, `active` is a property, and reading it would open the real driver.
@@ -69,8 +69,8 @@ def standing_in(target: Target) -> Iterator[None]:
         yield
 
 
-def replay(call: Callable[[], object], target: Target, *, compile: bool) -> list[Launch]:
-    """The launches that `call` makes on `target`. Nothing runs."""
+def replay(call: Callable[[], object], target: CompileTarget, *, compile: bool) -> list[Launch]:
+    """Returns the launches that `call` would make on `target`, without running any of them."""
     launches: list[Launch] = []
     real_run = JITFunction.run
 

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from tunecamp_kernels.backend import choice, compile_graph, folding, group_norm, runtime, upsampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::tunecamp_kernels.configs.UntunedWarning")
-on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_a_gpu = pytest.mark.gpu
 
 
 class Fused(NamedTuple):

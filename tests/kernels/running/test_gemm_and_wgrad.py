@@ -93,7 +93,7 @@ def test_a_program_with_no_steps_stores_zeros(pipeline, device):
     )
 
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.gpu
 
 
 @needs_gpu

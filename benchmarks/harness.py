@@ -1,0 +1,87 @@
+"""All that the benchmarks use of tunecamp's internals.
+
+The other benchmarks import only this module and public names, so that the packages behind it stay
+free to change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tunecamp.bench import Batch, Bench
+from tunecamp.campaign.file import NO_DONOR, Campaign, Contents
+from tunecamp.campaign.results import Results
+from tunecamp.cli.opening import local_machine
+from tunecamp.jobs import TORCH, Case, Job, Spacing
+from tunecamp.judge.noise import Noise, band_of
+from tunecamp.judge.stats import interval, row_gain
+from tunecamp.progress import Progress
+from tunecamp.runners.local import LocalRunner
+from tunecamp.settings import Timing
+from tunecamp.shapes import Problem
+from tunecamp.store.measurements import parquet_bytes
+from tunecamp.store.records import Records
+from tunecamp.store.row import Row
+from tunecamp.store.state import TUNING_STACK
+
+__all__ = [
+    "TORCH",
+    "Job",
+    "Noise",
+    "Records",
+    "Results",
+    "Row",
+    "Spacing",
+    "Timer",
+    "band_of",
+    "case_of",
+    "interval",
+    "parquet_bytes",
+    "row_gain",
+    "timer",
+]
+
+
+@dataclass(frozen=True)
+class Timer:
+    """The tuning stack on one device, which measures jobs as a campaign does."""
+
+    runner: LocalRunner
+    bench: Bench
+
+    def measure(self, jobs: Sequence[Job], repeats: range = range(1)) -> list[list[Row]]:
+        """For each job, its row in each repeat. Every repeat has a new process."""
+
+        def numbered(repeat: int) -> list[Job]:
+            return [replace(job, repeat=repeat) for job in jobs]
+
+        def stage() -> list[list[Row]]:
+            self.bench.repeat(repeats, lambda repeat: [Batch(TUNING_STACK, numbered(repeat))])
+            rows = self.bench.known(self.bench.setup(TUNING_STACK), {job.stage for job in jobs})
+            return [[rows[job.key._replace(repeat=n)] for n in repeats] for job in jobs]
+
+        return self.bench.run(stage)
+
+
+@contextmanager
+def timer(source: Path, device: str = "0", spacing: Spacing | None = None) -> Iterator[Timer]:
+    """Starts the tuning stack of a campaign file, or this environment for a plug-in's file."""
+    if source.suffix == ".py":
+        file = Campaign(source, Contents(source.name, NO_DONOR, timing=Timing(spacing=spacing)))
+    else:
+        file = Campaign.read(source)
+    with local_machine(file, device, Progress()) as machine:
+        runners = machine.open(file.stacks([]))
+        yield Timer(
+            runners[TUNING_STACK], Bench(runners, file.contents.timing.patience_s, Progress())
+        )
+
+
+def case_of(problem: Problem) -> Case:
+    """The problem as a job's case. It states no work, so no time is too short to be believed."""
+    return Case(
+        dict(problem.shape), problem.dtype, problem.layout, problem.shape.key, 1, [], 0, 0, 0
+    )

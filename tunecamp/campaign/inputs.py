@@ -1,0 +1,145 @@
+"""Gathers and checks a campaign's tables and families, and turns them into its plan and state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunecamp.campaign.catalog import FamilyView, choose_families, default_donor
+from tunecamp.campaign.file import Campaign
+from tunecamp.campaign.kernel_files import describe_files, publishable_path
+from tunecamp.campaign.plan import Planner, shapes_for
+from tunecamp.campaign.resume import refuse_other_tables, request_hash, resume
+from tunecamp.campaign.run import CampaignRun
+from tunecamp.family import for_backend
+from tunecamp.runners.interface import Runner
+from tunecamp.store.records import tables_source
+from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState, State
+from tunecamp.tables import Table, TableSet
+from tunecamp.tables.coverage import coverage_notes
+from tunecamp.tables.naming import renamed
+
+
+@dataclass(frozen=True)
+class CampaignInputs:
+    """All that a campaign file names, loaded and checked, with the tuning stack's runner."""
+
+    campaign: Campaign
+    runner: Runner
+    donor: TableSet
+    base: TableSet | None
+    families: Mapping[str, FamilyView]
+
+    @classmethod
+    def of(cls, run: CampaignRun) -> CampaignInputs:
+        """Loads and checks everything that the campaign names. Nothing is timed or written."""
+        campaign = run.campaign
+        donor, base = campaign.donor(), campaign.base()
+        campaign.shapes()  # A bad shape list is refused before a worker is started.
+        run.records.require_whole()
+        refuse_other_tables(run.records, donor, base)
+        runner = run.open(campaign.stacks([]))[TUNING_STACK]
+        donor = donor or campaign.laid_out(default_donor(runner))
+        refuse_other_tables(run.records, donor, base)
+        families = choose_families(campaign, current_tables(donor, base), runner)
+        return cls(campaign, runner, donor, base, families)
+
+    @property
+    def arch(self) -> str:
+        campaign = self.campaign
+        return campaign.contents.arch or campaign.kernels().adapter.arch(self.runner.identity.arch)
+
+    def plan(self) -> tuple[list[PlannedEntry], list[str]]:
+        """Returns every entry with its cases, and notes to show before tuning starts."""
+        contents, listed = self.campaign.contents, self.campaign.shapes()
+        entries: list[PlannedEntry] = []
+        notes = self.campaign.shape_notes()
+        current = current_tables(self.donor, self.base)
+        for name, family in self.families.items():
+            tables = [table for table in current.tables.values() if table.kernel == name]
+            for table in tables:
+                shapes = shapes_for(table, tables, listed)
+                planner = Planner(table, family, shapes, contents.search.seed)
+                entries += planner.entries(pin_shapes=contents.pin_shapes)
+                notes += [*self._table_notes(table), *planner.notes]
+            if family.left_out:
+                notes.append(
+                    f"{name} was not measured in {' or '.join(family.left_out)}, though look-ups "
+                    "there may reach its tuned entries."
+                )
+        _skip_ambiguous_pins(entries)
+        if not any(entry.choose for entry in entries):
+            reason = entries[0].unmeasured if entries else "the tables have no entries"
+            raise self.campaign.fault(
+                f"no entry can be measured; for the first, {reason}.",
+                "Check the donor, `shapes`, `dtypes` and `layouts` against the kernels and device.",
+            )
+        return entries, list(dict.fromkeys(notes))
+
+    def state(self, entries: list[PlannedEntry], notes: list[str]) -> State:
+        """Builds the state with which new records of this plan would start."""
+        campaign, contents, kernels = self.campaign, self.campaign.contents, self.campaign.kernels()
+        return State(
+            name=campaign.name,
+            arch=self.arch,
+            kernels=Source(kernels.name, kernels.revision(), self.runner.identity.kernels_sha256),
+            donor=tables_source(self.donor),
+            base=tables_source(self.base) if self.base else None,
+            search=contents.search,
+            timing=contents.timing,
+            rule=contents.rule,
+            stacks={TUNING_STACK: StackState(self.runner.identity, self.runner.instrument)},
+            entries=entries,
+            request=request_hash(campaign),
+            spaces={name: family.grids for name, family in self.families.items()},
+            calls={shape.key: count for shape, count in campaign.calls().items()},
+            notes=notes,
+            kernel_files=describe_files(self.runner.ask("sources")),
+        )
+
+    def record(self, run: CampaignRun, state: State) -> None:
+        """Starts the run's records with this state or, if they exist, updates them to it."""
+        kernels = self.campaign.kernels()
+        if kernels.path and not kernels.checkout:
+            state.kernels_path = publishable_path(Path(kernels.path), run.records.folder)
+        if run.records.started:
+            resume(run, state)
+        else:
+            run.records.start(state, self.donor, self.base)
+
+    def _table_notes(self, table: Table) -> Iterator[str]:
+        identity = self.runner.identity
+        # This also refuses, before any tuning, a name that the library could not find.
+        name = renamed(table.name, self.arch, identity.device, identity.triton)
+        if table.format_rules.named_for_device:
+            yield f"{table.family} will be written as {name.path}"
+        yield from (f"{table.family}: {note.message}" for note in coverage_notes(table))
+        configs, backend = table.entries.values(), identity.backend
+        if foreign := {key for c in configs for key in c.keys() - for_backend(c, backend).keys()}:
+            yield (
+                f"Options of another backend ({', '.join(sorted(foreign))}) are left out of "
+                "launches here, and kept in inherited entries."
+            )
+
+
+def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
+    """Returns the tables to beat: the base's where it has one, and otherwise the donor's."""
+    return TableSet(donor.arch, {**donor.tables, **(base.tables if base else {})}.values())
+
+
+def _skip_ambiguous_pins(entries: list[PlannedEntry]) -> None:
+    """Leaves pins unmeasured if several tables would measure them on the very same case.
+
+    That happens when the tables' names differ only in something that a problem does not hold, such
+    as a block shape. They would all be measured as one kernel, so no result could be trusted.
+    """
+    tables: dict[tuple[str, str], set[str]] = {}
+    pins = [entry for entry in entries if entry.pinned and entry.claim]
+    for entry in pins:
+        for case in entry.claim:
+            tables.setdefault((entry.family, case.id), set()).add(entry.table)
+    for entry in pins:
+        if len(names := tables[entry.family, entry.claim[0].id]) > 1:
+            entry.unmeasured = f"the kernel cannot tell {' from '.join(sorted(names))}"
+            entry.choose, entry.claim, entry.hold = [], [], []

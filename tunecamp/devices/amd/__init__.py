@@ -1,0 +1,36 @@
+"""The backend for AMD's GPUs."""
+
+from typing import Any
+
+from tunecamp.devices import Backend, CompileTarget, Traits
+from tunecamp.devices.amd import amdgcn
+
+
+class AmdBackend(Backend):
+    name = "hip"
+    traits = Traits(
+        options=("waves_per_eu", "kpack", "matrix_instr_nonkdim"),
+        targets={
+            "gfx942": CompileTarget("hip", "gfx942", 64, 65_536, 304),
+            "gfx950": CompileTarget("hip", "gfx950", 64, 163_840, 256),
+            "gfx1101": CompileTarget("hip", "gfx1101", 32, 65_536, 30),
+        },
+        hiding_environment={"HIP_VISIBLE_DEVICES": ""},
+    )
+    by_index = True
+    device_class = f"{__name__}.device:AmdDevice"
+    sensors_class = f"{__name__}.sensors:AmdSmiSensors"
+    sensor_library = "amdsmi"
+    read_listing = staticmethod(amdgcn.read)
+
+    def is_installed(self) -> bool:
+        import torch
+
+        return bool(torch.version.hip)
+
+    def disassemble(self, kernel: Any) -> tuple[str, str]:
+        """Returns the assembly twice, because its own metadata lists the resources."""
+        return kernel.asm["amdgcn"], kernel.asm["amdgcn"]
+
+
+BACKEND = AmdBackend()

@@ -1,0 +1,123 @@
+"""A GPU that torch drives through `torch.cuda`, as it does both NVIDIA's and AMD's."""
+
+import ctypes
+import re
+from abc import abstractmethod
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from tunecamp.devices import CompileTarget, NoDevice
+from tunecamp.devices.common import calibration, timers
+from tunecamp.devices.common.device import Call, Device, ToData
+
+
+class GpuDevice(Device):
+    """Creating one makes it the current GPU of the process, and opens a context on it."""
+
+    spans = timers.SPANS
+    error_phrases = ("CUDA error", "HIP error")
+    arch_prefix = ""
+    """What goes before Triton's name for the architecture to give the name in tables."""
+
+    def __init__(self, index: int) -> None:
+        if not torch.cuda.is_available():
+            raise NoDevice(f"torch {torch.__version__} sees no GPU")
+        if index >= torch.cuda.device_count():
+            raise NoDevice(f"torch {torch.__version__} sees no GPU {index}")
+        torch.cuda.set_device(index)
+        # References must be exact in fp32, and these settings would allow ten-bit mantissas.
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.zeros(1, device="cuda")
+        super().__init__(torch.device("cuda", index))
+
+    @abstractmethod
+    def runtime(self) -> str:
+        """Names the runtime that is loaded, which need not be the one that torch was built with."""
+
+    def identify(self) -> dict[str, Any]:
+        device, driver = self.torch_device, triton.runtime.driver.active
+        gpu = driver.get_current_target()
+        limits = driver.utils.get_device_properties(device.index)
+        properties = torch.cuda.get_device_properties(device)
+        shared_bytes, processors = limits["max_shared_mem"], limits["multiprocessor_count"]
+        target = CompileTarget(gpu.backend, gpu.arch, gpu.warp_size, shared_bytes, processors)
+        return {
+            "runtime": self.runtime(),
+            "device": properties.name,
+            "arch": f"{self.arch_prefix}{gpu.arch}",
+            "uuid": str(getattr(properties, "uuid", device.index)),
+            "memory_bytes": properties.total_memory,
+            "l2_bytes": self.l2_bytes(),
+            "target": asdict(target),
+        }
+
+    def launcher_class(self) -> Any:
+        launcher_class = triton.runtime.driver.active.launcher_cls
+        real_init = launcher_class.__init__
+
+        # A launcher is told the hash of its binary only when it is created, so it is kept then.
+        def init(launcher: Any, source: Any, metadata: Any, *args: Any, **kwargs: Any) -> None:
+            real_init(launcher, source, metadata, *args, **kwargs)
+            launcher.tunecamp_binary = getattr(metadata, "hash", None)
+
+        launcher_class.__init__ = init
+        return launcher_class
+
+    def describe_launch(self, launcher: Any, args: Any, kwargs: Any, plain: ToData) -> object:
+        # A launcher takes the three sizes of the grid, the stream, the function and then the rest.
+        binary = getattr(launcher, "tunecamp_binary", None) or args[4]
+        return binary, args[:3], plain(args[5:])
+
+    def l2_bytes(self) -> int:
+        properties = torch.cuda.get_device_properties(self.torch_device)
+        return int(getattr(properties, "L2_cache_size", 2**27))
+
+    def seed(self, seed: int) -> None:
+        torch.cuda.manual_seed(seed)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def release_memory(self) -> None:
+        """Empties torch's cache once its unused blocks take up a quarter of the GPU's memory.
+
+        The blocks of earlier problems have other sizes, so they only pile up. So does whatever a
+        launch allocates while it is captured. That memory lies in the private pool of its graph,
+        which torch never reuses and will not free in the middle of a later capture.
+        """
+        total = torch.cuda.get_device_properties(self.torch_device).total_memory
+        stats = torch.cuda.memory_stats_as_nested_dict()  # The flat `memory_stats` is slower.
+        reserved, used = stats["reserved_bytes"]["all"], stats["allocated_bytes"]["all"]
+        if reserved["current"] - used["current"] > total // 4:
+            torch.cuda.empty_cache()
+
+    def profiled(self) -> AbstractContextManager[object]:
+        return torch.cuda.profiler.profile()
+
+    def separator(self) -> Call:
+        return timers.separator(self.torch_device)
+
+    def separator_us(self, mode: str) -> float:
+        return calibration.separator_us(self.spans[mode], self.torch_device)
+
+    def peak_flops(self, dtype: str) -> float | None:
+        return calibration.peak_flops(dtype, self.torch_device)
+
+    def peak_bytes_per_s(self) -> float:
+        return calibration.peak_bytes_per_s(self.torch_device)
+
+
+def loaded_version(library: str, function: str) -> int | None:
+    """Asks a library that this process has loaded for its version. None means that this failed."""
+    with suppress(OSError, AttributeError):
+        if found := re.search(rf"/\S*/{library}[^/\s]*", Path("/proc/self/maps").read_text()):
+            version = ctypes.c_int()
+            if getattr(ctypes.CDLL(found[0]), function)(ctypes.byref(version)) == 0:
+                return version.value
+    return None

@@ -1,0 +1,77 @@
+"""What `explain` prints, given the data that `tunecamp.report.explain` gathered."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tunecamp.render.document import Block, Styled, TextTable
+from tunecamp.render.text import config_text, number, span
+from tunecamp.report.overview import RESOURCE_HEADINGS, resources
+
+_MOST_FAILURES = 8
+_GAIN_HEADINGS = ("gain", "95% interval")
+
+
+def lookups(found: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
+    """Shows which entry serves a shape in each table, and its config before and after tuning."""
+    for lookup in found:
+        reader = " ".join(filter(None, (lookup["family"], lookup["dtype"], lookup["layout"])))
+        yield Styled(f"{reader}, M={lookup['m']}: {lookup['entry']}")
+        yield f"  before  {config_text(lookup['before'])}"
+        yield f"  after   {config_text(lookup['after'])}"
+        yield f"  {_status(lookup)}"
+
+
+def entries_in_brief(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
+    """Lists every entry's status and gain, in one table for each family."""
+    families: dict[str, list[list[str]]] = {}
+    for entry in entries:
+        gain = _gain(next(iter(entry.get("stacks", {}).values()), {}))
+        row = [entry["entry"], entry["status"], entry["reason"], *gain]
+        families.setdefault(entry["family"], []).append(row)
+    for family, rows in families.items():
+        yield TextTable(family, ["entry", "status", "reason", *_GAIN_HEADINGS], rows, 3)
+    yield "Add --entry for the evidence behind one of them."
+
+
+def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
+    """Shows all the evidence behind each entry's verdict."""
+    for entry in entries:
+        yield Styled(f"{entry['family']} {entry['entry']}")
+        yield _status(entry)
+        for each in entry.get("routes", ()):
+            gain, interval = _gain(each)
+            routes = f"{each['route']} against {each['today']}"
+            yield f"{each['dtype']}: {routes} gains {gain} ({interval})"
+        if entry.get("donor") is not None:
+            yield from _candidate(entry)
+
+
+def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
+    """Shows how the candidate fared against the donor, and which configs failed in the sweep."""
+    yield f"donor      {config_text(entry['donor'])}"
+    yield f"candidate  {config_text(entry.get('candidate'))}"
+    bar = f", and the bar was {number(entry['bar'])}" if "bar" in entry else ""
+    yield f"The sweep tried {entry['configs_tried']} configs{bar}."
+    if "voters" in entry:
+        yield f"Voted by: {'; '.join(entry['voters'])}"
+    rows = [
+        [name, " ".join(map(number, stack["repeats"])), *_gain(stack), *resources(stack)]
+        for name, stack in entry.get("stacks", {}).items()
+    ]
+    yield TextTable("By stack", ["stack", "repeats", *_GAIN_HEADINGS, *RESOURCE_HEADINGS], rows)
+    cases = sorted(entry["cases"], key=lambda case: case["gain"])
+    rows = [[case["case"], case["stack"], *_gain(case)] for case in cases]
+    title = "Held-out cases, worst first" if "held_out" in entry else "Cases, worst first"
+    yield TextTable(title, ["case", "stack", *_GAIN_HEADINGS], rows, 2)
+    rows = [[config_text(f["config"]), f["status"], f["reason"] or ""] for f in entry["failures"]]
+    title = f"Configs that failed ({len(rows)})"
+    yield TextTable(title, ["config", "status", "reason"], rows[:_MOST_FAILURES], 3)
+    yield ""
+
+
+def _status(found: Mapping[str, Any]) -> str:
+    return f"{found['status']}: {'. '.join(filter(None, (found['reason'], found.get('detail'))))}"
+
+
+def _gain(found: Mapping[str, Any]) -> tuple[str, str]:
+    return number(found.get("gain")), span(found.get("interval"))

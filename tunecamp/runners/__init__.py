@@ -1,0 +1,1 @@
+"""Runners, which run jobs in worker processes: on this machine, on several GPUs or through Ray."""

@@ -1,0 +1,156 @@
+"""The coordinator's end of one worker process, which sends requests and enforces deadlines."""
+
+import json
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from tunecamp.system import SYSTEM
+from tunecamp.worker import phase
+from tunecamp.worker.messages import Message
+
+_LOG_TAIL_BYTES = 2000
+_POLL_S = 0.1
+
+
+class WorkerError(Exception):
+    """A request raised an exception in the worker, which is still running."""
+
+    def __init__(self, kind: str, text: str) -> None:
+        super().__init__(text)
+        self.kind = kind
+
+
+class WorkerLost(Exception):
+    """The worker died, or was killed at its deadline.
+
+    `phase` and `culprit` are the phase and the arm that it had last announced.
+    """
+
+    def __init__(self, text: str, *, timed_out: bool, killed: bool, last: phase.Phase) -> None:
+        super().__init__(text)
+        self.timed_out = timed_out
+        self.killed = killed
+        """Whether something else sent it SIGKILL, as the system does when memory runs out."""
+        self.phase, self.culprit = last.name, last.culprit
+
+
+class Worker:
+    """A running worker process. `tunecamp.worker.serve` is the other end."""
+
+    def __init__(
+        self, pid: int, requests: IO[bytes], answers: IO[bytes], log: Path, end: Callable[[], int]
+    ) -> None:
+        """`end` must kill the process with all its children, and return its exit code."""
+        self.pid = pid
+        self._requests = requests
+        self._log = log
+        self.phases = log.with_suffix(".phase")
+        phase.create(self.phases)
+        self._end = end
+        self._exit_code: int | None = None
+        self._ending = threading.Lock()
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(answers,), daemon=True).start()
+
+    @property
+    def memory_bytes(self) -> int:
+        """The resident memory of the process, or 0 if it has ended."""
+        with suppress(psutil.Error):
+            return int(self._process.memory_info().rss)
+        return 0
+
+    def lower_priority(self) -> None:
+        with suppress(psutil.Error):
+            self._process.nice(SYSTEM.lowered(self._process.nice()))
+
+    def call(self, method: str, timeout_s: float, /, **arguments: Any) -> Any:
+        self.post({"call": method, **arguments})
+        return self.answer(timeout_s)
+
+    def post(self, *requests: Message) -> None:
+        """Sends requests without waiting. The worker handles them in order."""
+        lines = (json.dumps(request) + "\n" for request in requests)
+        # If the worker is dead, `answer` finds the end of its output and reports that.
+        with suppress(OSError, ValueError):
+            self._requests.write("".join(lines).encode())
+            self._requests.flush()
+
+    def answer(self, timeout_s: float, phase_timeouts_s: Mapping[str, float] | None = None) -> Any:
+        """Waits for the answer to the oldest unanswered request.
+
+        With `phase_timeouts_s`, the deadline starts again whenever the worker announces a phase.
+        """
+        message = self._receive(timeout_s, phase_timeouts_s or {})
+        if "error" in message:
+            raise WorkerError(message["type"], message["error"])
+        return message["result"]
+
+    def kill(self) -> int:
+        """Kills the worker and returns its exit code.
+
+        It is not sent SIGTERM first, because it has nothing to save and would ignore the signal if
+        it were hung.
+        """
+        with self._ending:
+            if self._exit_code is None:
+                self._exit_code = self._end()
+                with suppress(OSError):
+                    self._requests.close()
+            return self._exit_code
+
+    @cached_property
+    def _process(self) -> psutil.Process:
+        return psutil.Process(self.pid)
+
+    def _listen(self, answers: IO[bytes]) -> None:
+        with answers:
+            for line in answers:
+                self._lines.put(line)
+        self._lines.put(b"")
+
+    def _receive(self, timeout_s: float, phase_timeouts_s: Mapping[str, float]) -> Message:
+        poll_s = min(_POLL_S, timeout_s) if phase_timeouts_s else timeout_s
+        seen, since = None, time.monotonic()
+        while True:
+            try:
+                line = self._lines.get(timeout=poll_s)
+            except queue.Empty:
+                last = phase.read(self.phases)
+                if phase_timeouts_s and last != seen:
+                    seen, since = last, time.monotonic()
+                allowed_s = phase_timeouts_s.get(last.name, timeout_s)
+                if phase_timeouts_s and time.monotonic() - since < allowed_s:
+                    continue
+                self.kill()
+                text = f"no answer in {allowed_s:g} s"
+                raise WorkerLost(text, timed_out=True, killed=False, last=last) from None
+            if not line:
+                self._lines.put(b"")
+                code, last = self.kill(), phase.read(self.phases)
+                raise WorkerLost(
+                    self._describe_exit(code), timed_out=False, killed=code == -9, last=last
+                )
+            # An interpreter's start-up files may print before the worker takes the stream over.
+            with suppress(ValueError):
+                message = json.loads(line)
+                if isinstance(message, dict) and message.keys() & {"result", "error"}:
+                    return message
+
+    def _describe_exit(self, code: int) -> str:
+        text = f"the worker exited with code {code}"
+        with suppress(ValueError):
+            text = f"the worker died of {signal.Signals(-code).name}"
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(max(0, log.seek(0, 2) - _LOG_TAIL_BYTES))
+            if lines := log.read().decode(errors="replace").strip().splitlines():
+                text += f": {lines[-1][:300]}"
+        return text

@@ -1,0 +1,1 @@
+"""The search for each entry's best config: the space, the strategies and the finals."""

@@ -1,0 +1,114 @@
+"""A family's search space: its configs in a fixed random order, and each one's neighbours."""
+
+import itertools
+import math
+import random
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tunecamp.errors import InputError, suggestion
+from tunecamp.family import Config, Grid, Value, for_backend
+from tunecamp.jobs import config_id
+from tunecamp.values import grid_values
+
+MAX_CONFIGS = 100_000
+_FARTHEST_NEIGHBOUR = 2
+_FEWEST_NEIGHBOURS = 8
+LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
+"""Triton's own options, which a user may set even if the family's space does not list them."""
+
+Grids = list[dict[str, list[Value]]]
+"""A union of grids. Each grid stands for every combination of its parameters' values."""
+
+
+def overridden(grids: Grids, override: Grid | Sequence[Grid] | None) -> Grids:
+    """Applies a campaign file's `[space]` setting to a family's grids.
+
+    A single table replaces its parameters' values in the grids that have them, and adds a new
+    parameter to every grid. A list of tables replaces the grids altogether.
+    """
+    if override is None:
+        return grids
+    known = dict.fromkeys([*(name for grid in grids for name in grid), *LAUNCH_OPTIONS])
+    tables = [override] if isinstance(override, Mapping) else override
+    lists = [{name: grid_values(values) for name, values in table.items()} for table in tables]
+    for name, values in (item for table in lists for item in table.items()):
+        # `for_backend` drops any backend's own compile option, and those are always allowed.
+        if name not in known and for_backend({name: 0}, "none"):
+            raise InputError(f"there is no parameter '{name}'.", suggestion(name, known))
+        if not values:
+            raise InputError(f"'{name}' has no values.", "Give it at least one.")
+    if not isinstance(override, Mapping):
+        return lists
+    anywhere = {name for grid in grids for name in grid}
+    return [
+        grid | {name: v for name, v in lists[0].items() if name in grid or name not in anywhere}
+        for grid in grids
+    ]
+
+
+class Space:
+    """Every config of some grids, in a seeded random order.
+
+    Every shape samples and breaks ties in that one order, so shapes tend to try the same configs
+    and share their binaries.
+    """
+
+    def __init__(self, grids: Grids, backend: str, seed: int) -> None:
+        if (size := sum(math.prod(map(len, grid.values())) for grid in grids)) > MAX_CONFIGS:
+            raise InputError(
+                f"the space has {size:,} configs, and at most {MAX_CONFIGS:,} are allowed.",
+                "List fewer values under [space].",
+            )
+        configs = (
+            for_backend(dict(zip(grid, values, strict=True)), backend)
+            for grid in grids
+            for values in itertools.product(*grid.values())
+        )
+        self.configs: list[Config] = list({config_id(c): c for c in configs}.values())
+        random.Random(seed).shuffle(self.configs)
+        self.ids = [config_id(config) for config in self.configs]
+        self._axes: dict[str, list[Value]] = {}
+        for name in dict.fromkeys(name for grid in grids for name in grid):
+            values = {_sort_key(value): value for grid in grids for value in grid.get(name, ())}
+            self._axes[name] = sorted(values.values(), key=_sort_key)
+        self._positions = np.array([self._position(config) for config in self.configs])
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(self._axes)
+
+    def neighbours(self, config: Config) -> list[int]:
+        """The indices of the configs that are at most two steps from `config`, nearest first.
+
+        A step changes one parameter to its next value, or adds or removes a parameter. A space that
+        lists whole configs has few that are so close, so the nearest eight always count.
+        """
+        if not self._positions.size:
+            return []
+        position, positions = np.array(self._position(config)), self._positions
+        steps = np.where((positions < 0) != (position < 0), 1, np.abs(positions - position)).sum(
+            axis=1
+        )
+        count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
+        return [int(index) for index in np.argsort(steps, kind="stable")[:count]]
+
+    def _position(self, config: Config) -> list[int]:
+        """For each parameter, the index of the config's value among the space's, or -1 if absent.
+
+        A donor's value may not be in the space. It then gets the index at which it would sort.
+        """
+        return [
+            min(sum(_sort_key(v) < _sort_key(config[name]) for v in axis), len(axis) - 1)
+            if name in config
+            else -1
+            for name, axis in self._axes.items()
+        ]
+
+
+def _sort_key(value: object) -> tuple[float, str]:
+    """Orders numbers by size, tiles such as [8, 32] by their product, and other values last."""
+    if isinstance(value, list) and all(isinstance(each, int | float) for each in value):
+        return math.prod(value), str(value)
+    return (value, "") if isinstance(value, int | float) else (math.inf, str(value))

@@ -1,0 +1,386 @@
+"""What the search has learnt about one family, and the steps that every strategy is built from.
+
+A step is a generator that yields the jobs it needs and is sent their rows. It never learns whether
+a row was measured just now or found in the records, so an interrupted search resumes by running
+again.
+
+A *trial* is a brief timing of one config against the donor's. Trials are stored under the stage
+name `coarse`. Throughout this package, a config's `key` is its `config_id`.
+"""
+
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeAlias, TypeVar
+
+from tunecamp.family import Config, Value
+from tunecamp.jobs import DONOR_INVALID, Case, Job, Key, Stage, config_id
+from tunecamp.judge.evidence import unsafe_arms
+from tunecamp.judge.stats import geomean, row_gain
+from tunecamp.search.same_launches import SameLaunches
+from tunecamp.search.space import Space
+from tunecamp.settings import Rule
+from tunecamp.store.row import Row
+from tunecamp.store.state import PlannedEntry
+
+T = TypeVar("T")
+SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
+"""A generator that yields lists of jobs, is sent their rows by job key, and returns a `T`."""
+
+_TRIAL_ROUNDS = 2
+_SKIP_QUERY_SIZE = 64
+_MANY_SPILLS = 32
+
+
+class Searchable(Protocol):
+    """What the search needs from a family, whether it runs live or is replayed from records."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def confined(self) -> bool:
+        """Whether the search may try only configs that are in `space`."""
+
+    def skip_reasons(self, case: Case, configs: Iterable[Config]) -> list[str | None]:
+        """For each config, why the family's `skip` rules it out on the case, or None."""
+
+    def suggestions(self, case: Case) -> list[Config]:
+        """The configs that the family expects to do well on the case."""
+
+
+@dataclass(eq=False)
+class EntrySearch:
+    """The progress of the search for one table entry. Its dicts of configs are by config key."""
+
+    entry: PlannedEntry
+    trial_cases: list[Case]
+    """The cases on which trials run, with one dtype for each shape and layout. The finals add the
+    other dtypes.
+    """
+    skip_reasons: dict[str, str | None] = field(default_factory=dict)
+    """For each config that the family was asked about, why its `skip` rules it out, or None."""
+    donor_failure: str = ""
+    """How the donor's config failed. It is empty if that config works."""
+    unmeasured: str = ""
+    """Why the entry is not searched. It is empty if the entry is searched."""
+    tried: dict[str, Config] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    """The `score` of each config that worked in its trials. Higher is better."""
+    failures: Counter[str] = field(default_factory=Counter)
+    """How many of the candidates' jobs failed, by status."""
+
+    @property
+    def best(self) -> float:
+        """The highest score, or 0 if nothing has worked."""
+        return max(self.scores.values(), default=0.0)
+
+
+def score(rows: Sequence[Row], *, paired: bool) -> float | None:
+    """How well one config did in these rows, or None if it failed in any of them.
+
+    If the rows are `paired`, the score is the geometric mean of the gains over the donor. Otherwise
+    there is no working donor, and it is the geometric mean of 1 / time.
+    """
+    values = [
+        row_gain(row) if paired else 1 / row.time_us if row.status == "ok" and row.time_us else None
+        for row in (quickest(row) if row.stage == "coarse" else row for row in rows)
+    ]
+    return geomean(filter(None, values)) if all(values) else None
+
+
+def quickest(row: Row) -> Row:
+    """A copy of the row that keeps only the quickest sample of the config and of the donor.
+
+    A trial has just two samples of each, so one that was interrupted would distort their median.
+    """
+    own, donors = (sorted(each or ())[:1] for each in (row.samples_us, row.donor_samples_us))
+    return replace(row, samples_us=own, donor_samples_us=donors, time_us=min(own, default=None))
+
+
+class SearchState:
+    """The search of all of one family's entries.
+
+    The entries share what they learn: a config that is unsafe or spills badly on one shape is not
+    tried on the others. A config is unsafe if it gave a wrong result, crashed or hung.
+    """
+
+    def __init__(self, family: Searchable, entries: Sequence[PlannedEntry], rule: Rule) -> None:
+        self.rule = rule
+        self.measures_buckets = rule.fallback == "measured"
+        self.family = family
+        self.entries = entries
+        self.searches = [
+            EntrySearch(entry, _trial_cases(entry)) for entry in entries if entry.choose
+        ]
+        self.skipped: Counter[str] = Counter()
+        """How many configs were left untried, by reason."""
+        self.suggestions: dict[str, list[dict[str, Value]]] = {}
+        """The family's suggestions, by case id."""
+        self.same_launches = SameLaunches(family.name, family.space.parameters)
+        self._unsafe: dict[str, Row] = {}
+        self._unsafe_where_allowed: set[str] = set()
+        self._remembered: list[tuple[Case, Row]] = []
+        self._spilling: set[str] = set()
+        self._in_space = set(family.space.ids)
+
+    @property
+    def active(self) -> list[EntrySearch]:
+        """The searches of the entries that can be measured."""
+        return [search for search in self.searches if not search.unmeasured]
+
+    def check_donors(self) -> SearchStep[None]:
+        """Runs each entry's donor config alone, and notes which of them fail.
+
+        The times also place each case in its latency band.
+
+        A bucket serves shapes that are never checked, so it may not keep a config that is unsafe on
+        any shape. If the rule does not measure buckets, a bucket is therefore still checked when
+        its config fails on a pin.
+        """
+        left_alone = [s for s in self.searches if not s.entry.pinned and not self.measures_buckets]
+        failed = yield from self._run_donors([s for s in self.searches if s not in left_alone])
+        yield from self._run_donors([s for s in left_alone if config_id(s.entry.donor) in failed])
+        for search in self.searches:
+            if not search.entry.pinned and not search.donor_failure:
+                search.donor_failure = self.suspicion(search.entry.donor)
+            if search.donor_failure:
+                search.unmeasured = ""
+            elif search in left_alone:
+                search.unmeasured = "the sweep ran with a rule that does not measure buckets"
+
+    def _run_donors(self, searches: Sequence[EntrySearch]) -> SearchStep[set[str]]:
+        """Runs these entries' donor configs, and returns the keys of those that are invalid."""
+        jobs = [
+            (search, Job("donor", self.family.name, case, search.entry.donor))
+            for search in searches
+            for case in _all_cases(search.entry)
+        ]
+        rows_by_key = yield [job for _, job in jobs]
+        failed = set()
+        for search, job in jobs:
+            if (row := rows_by_key.get(job.key)) is None or row.status == "ok":
+                continue
+            self._note_unsafe(job.case, row)
+            if row.status in DONOR_INVALID:
+                search.donor_failure = _describe_donor_failure(row)
+                failed.add(row.config)
+            else:
+                search.unmeasured = _describe_donor_failure(row)
+        return failed
+
+    def run_trials(self, proposed: Mapping[EntrySearch, Iterable[Config]]) -> SearchStep[None]:
+        """Runs a trial of each proposed config that its entry has not tried, and scores it."""
+        fresh = {
+            search: self._without_spillers(search, configs) for search, configs in proposed.items()
+        }
+        results = yield from self.measure("coarse", fresh, lambda s: s.trial_cases, _TRIAL_ROUNDS)
+        for search, by_config in results.items():
+            search.tried |= {i: c for c in fresh[search] if (i := config_id(c)) in by_config}
+            for key, rows in by_config.items():
+                complete = len(rows) == len(search.trial_cases)
+                if complete and (value := score(rows, paired=not search.donor_failure)):
+                    search.scores[key] = value
+            best = search.best
+            for key, rows in by_config.items():
+                spills = max(row.spills or 0 for row in rows)
+                if spills > _MANY_SPILLS and search.scores.get(key, best) < best / 2:
+                    self._spilling.add(key)
+        self._spilling -= {config_id(c) for s in self.searches for c in self.ranked(s)[:1]}
+
+    def measure(
+        self,
+        stage: Stage,
+        configs: Mapping[EntrySearch, Sequence[Config]],
+        cases: Callable[[EntrySearch], Sequence[Case]],
+        rounds: int,
+    ) -> SearchStep[dict[EntrySearch, dict[str, list[Row]]]]:
+        """Times each entry's configs on its cases, paired with its donor if that works.
+
+        Returns the rows by entry and config key, in the order of the cases.
+        """
+        jobs = [
+            (search, Job(stage, self.family.name, case, config, _working_donor(search), rounds))
+            for search, its_configs in configs.items()
+            # The jobs of one case are adjacent, so that they share its reference result.
+            for case in cases(search)
+            for config in its_configs
+        ]
+        rows_by_key = yield [job for _, job in jobs]
+        results: dict[EntrySearch, dict[str, list[Row]]] = {search: {} for search in configs}
+        for search, job in jobs:
+            if (row := rows_by_key.get(job.key)) is None:
+                # The budget dropped the job, or a replay has no stored row for it.
+                search.failures["out of time"] += 1
+                continue
+            results[search].setdefault(row.config, []).append(row)
+            self._note_unsafe(job.case, row)
+            self.same_launches.add(search.entry.id, job.config, job.donor, row)
+            if row.status != "ok":
+                search.failures[row.status] += 1
+            if row.donor_status == "wrong_result" and not search.donor_failure:
+                # A donor that is wrong only sometimes is invalid too. Later scores are then 1 /
+                # time, which cannot be compared with the earlier gains, so those rank last.
+                search.donor_failure = (
+                    f"the donor's config: {row.donor_status} ({row.donor_reason})"
+                )
+                search.scores = dict.fromkeys(search.scores, math.ulp(1.0))
+        return results
+
+    def untried(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
+        """Those of the configs that the entry has not tried yet and is allowed to try."""
+        excluded = self._excluded(search)
+        by_id = {config_id(config): config for config in configs}
+        fresh = [
+            config
+            for key, config in by_id.items()
+            if key not in excluded and (key in self._in_space or not self.family.confined)
+        ]
+        return self.allowed(search, fresh)
+
+    def allowed(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
+        """Those of the configs that the family's `skip` rules out on none of the entry's cases.
+
+        All the cases count, and not only those of the trials, because a config that is tried may be
+        shipped, and is then launched on all of them.
+        """
+        by_id = {config_id(config): config for config in configs}
+        undecided = [key for key in by_id if key not in search.skip_reasons]
+        for case in _all_cases(search.entry):
+            if undecided:
+                reasons = self.family.skip_reasons(case, [by_id[key] for key in undecided])
+                search.skip_reasons |= zip(undecided, reasons, strict=True)
+                self.skipped.update(filter(None, reasons))
+                undecided = [key for key in undecided if not search.skip_reasons[key]]
+        return [config for key, config in by_id.items() if not search.skip_reasons[key]]
+
+    def suggested(self, search: EntrySearch) -> list[Config]:
+        """The family's suggestions for the entry that it has not tried yet.
+
+        A bucket has several cases, whose suggestions are taken in turn. For each layout, it gets no
+        more of them than the longest list of any one case.
+        """
+        for case in search.trial_cases:
+            if case.id not in self.suggestions:
+                self.suggestions[case.id] = list(map(dict, self.family.suggestions(case)))
+        each = [self.suggestions[case.id] for case in search.trial_cases]
+        in_turn = filter(None, itertools.chain(*itertools.zip_longest(*each)))
+        layouts = len({case.layout for case in search.trial_cases})
+        distinct = list({config_id(config): config for config in in_turn}.values())
+        return self.untried(search, self.allowed(search, distinct)[: layouts * max(map(len, each))])
+
+    def draw(self, search: EntrySearch, order: Iterable[int], count: int | None) -> list[Config]:
+        """The first `count` untried and allowed configs of the space, or all if `count` is None.
+
+        `order` gives indices into the space. The family's `skip` is asked about a batch at a time,
+        since a space may be very large.
+        """
+        space, drawn = self.family.space, list[Config]()
+        excluded = self._excluded(search)
+        fresh = (index for index in order if space.ids[index] not in excluded)
+        while count is None or len(drawn) < count:
+            if not (batch := list(itertools.islice(fresh, _SKIP_QUERY_SIZE))):
+                break
+            drawn += self.allowed(search, [space.configs[index] for index in batch])
+        return drawn[:count]
+
+    def ranked(self, search: EntrySearch) -> list[Config]:
+        """The configs that worked in the entry's trials and are still trusted, best first."""
+        ids = sorted(search.scores, key=lambda key: (-search.scores[key], key))
+        return [search.tried[key] for key in ids if key not in self._distrusted(search)]
+
+    def remember(self, rows: Iterable[Row]) -> None:
+        """Takes in the stored rows in which a config of the family was unsafe.
+
+        Such a config stays distrusted even if this search never repeats the job, as when its shape
+        has left the campaign. Rows of cases that are still planned take effect only at
+        `distrust_remembered`, so that a resumed search takes the same steps as it did before.
+        """
+        planned = {case.id: case for entry in self.entries for case in _all_cases(entry)}
+        for row in (row for row in rows if row.family == self.family.name):
+            if row.problem in planned:
+                self._remembered.append((planned[row.problem], row))
+            else:
+                self._note_unsafe(None, row)
+
+    def distrust_remembered(self) -> None:
+        """Distrusts the configs of the rows that `remember` held back."""
+        while self._remembered:
+            self._note_unsafe(*self._remembered.pop(0))
+
+    def suspicion(self, donor: Config) -> str:
+        """Describes how a donor's config was unsafe on a shape of the family, or returns ""."""
+        row = self._unsafe.get(config_id(donor))
+        return _describe_donor_failure(row) if row else ""
+
+    def trusts(self, search: EntrySearch, config: Config) -> bool:
+        """Whether the config has done nothing unsafe that bars it from this entry."""
+        return config_id(config) not in self._distrusted(search)
+
+    def _excluded(self, search: EntrySearch) -> set[str]:
+        """The keys of the configs that need no trial: the donor's, the tried and the distrusted."""
+        return {config_id(search.entry.donor), *search.tried, *self._distrusted(search)}
+
+    def _distrusted(self, search: EntrySearch) -> Collection[str]:
+        """The keys of the unsafe configs that this entry may not use.
+
+        A donor's config is measured even on shapes where `skip` rules it out. A failure there does
+        not bar the config from a pin that allows it. It does bar it from a bucket, which serves
+        every shape.
+        """
+        return self._unsafe_where_allowed if search.entry.pinned else self._unsafe
+
+    def _without_spillers(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
+        """The untried configs, less those that spilled registers and lost badly on another shape.
+
+        Spills depend on the tile and not on the shape, so one such loss is enough. The configs that
+        are left out are marked as tried.
+        """
+        kept = []
+        for config in self.untried(search, configs):
+            if config_id(config) in self._spilling and not search.donor_failure:
+                self.skipped["it spilled, and lost by 2× on another shape"] += 1
+                search.tried[config_id(config)] = config
+            else:
+                kept.append(config)
+        return kept
+
+    def _note_unsafe(self, case: Case | None, row: Row) -> None:
+        """Notes whether the row's config or its donor's was unsafe.
+
+        `case` is None if the row's case is no longer in the campaign.
+        """
+        for arm in unsafe_arms(row):
+            self._unsafe.setdefault(arm.config, arm)
+            is_donor = row.stage == "donor" or arm.config == row.donor_config
+            if not (
+                is_donor and case and self.family.skip_reasons(case, [json.loads(arm.config)])[0]
+            ):
+                self._unsafe_where_allowed.add(arm.config)
+
+
+def _describe_donor_failure(row: Row) -> str:
+    return f"the donor's config: {row.status} for {row.problem} ({row.reason})"
+
+
+def _all_cases(entry: PlannedEntry) -> Iterable[Case]:
+    """Every distinct case on which the entry is measured, in the sweep or afterwards."""
+    return {case.id: case for case in entry.choose + entry.hold}.values()
+
+
+def _trial_cases(entry: PlannedEntry) -> list[Case]:
+    """The entry's first case for each shape and layout."""
+    first: dict[tuple[str, str | None], Case] = {}
+    for case in entry.choose:
+        first.setdefault((case.problem.shape.key, case.layout), case)
+    return list(first.values())
+
+
+def _working_donor(search: EntrySearch) -> Config | None:
+    return None if search.donor_failure else search.entry.donor

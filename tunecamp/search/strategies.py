@@ -1,0 +1,238 @@
+"""The search strategies, which decide what trials to run. docs/method.md describes them.
+
+Each strategy returns every entry's candidates for the finals, best first. An entry's *leader* is
+its best config so far, and to *climb* is to try the leader's neighbours in the space.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from tunecamp.family import Config
+from tunecamp.jobs import config_id
+from tunecamp.judge.stats import geomean
+from tunecamp.search.budget import Budget
+from tunecamp.search.state import EntrySearch, SearchState, SearchStep
+from tunecamp.settings import Search
+
+Candidates: TypeAlias = dict[EntrySearch, list[Config]]
+
+SIMILAR_ENTRIES = 3
+"""An entry tries the leaders of this many entries with similar shapes."""
+_REAL_GAIN = 1.02
+"""Scores that differ by less than this factor count as equally good."""
+_LEAST_STEP_GAIN = 1.01
+"""A shape that began from suggestions stops climbing at a step that gains less than this."""
+
+
+def exhaustive(state: SearchState, settings: Search) -> SearchStep[Candidates]:
+    """Tries every allowed config on every shape.
+
+    It also tries the donors' configs and the suggestions, which other strategies start from, so
+    that those strategies can be replayed on its records.
+    """
+    donors = [search.entry.donor for search in state.active]
+    yield from state.run_trials(
+        {s: [*donors, *state.suggested(s), *_sample(state, s, None)] for s in state.active}
+    )
+    return {search: state.ranked(search) for search in state.active}
+
+
+def protocol(state: SearchState, settings: Search) -> SearchStep[Candidates]:
+    """Tries every allowed config on a few shapes, and gives all shapes the same few finalists."""
+    sampled = spread_over_m(state.active, settings.coarse_shapes)
+    yield from state.run_trials({search: _sample(state, search, None) for search in sampled})
+    finalists = _covering_configs(state, sampled, settings.finalists)
+    return {
+        search: state.allowed(search, finalists)
+        or state.ranked(search)
+        or ([] if search.tried else _sample(state, search, settings.finalists))
+        for search in state.active
+    }
+
+
+def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
+    """Samples the space on a few shapes, tries their winners on all, and lets each shape climb."""
+    sampled = spread_over_m(state.active, settings.coarse_shapes)
+    donors = [search.entry.donor for search in state.active]
+    suggested = {search: state.suggested(search) for search in state.active}
+    first_counts = {
+        s: math.ceil(settings.sample / 4) if suggested[s] else settings.sample for s in sampled
+    }
+    yield from state.run_trials(
+        suggested
+        | {s: [*donors, *suggested[s], *_sample(state, s, first_counts[s])] for s in sampled}
+    )
+    # Where a suggestion is about as good as the leader, the family knows its space better than a
+    # sample does. Only the other shapes get the rest of the sample.
+    unguided = [search for search in sampled if not _any_near_best(search, suggested[search])]
+    if rest := {
+        s: _sample(state, s, settings.sample - first_counts[s]) for s in unguided if suggested[s]
+    }:
+        yield from state.run_trials(rest)
+    initial = {search: search.best for search in sampled if search.best}
+    for step in range(settings.refine_steps):
+        refined = unguided if step else sampled
+        yield from state.run_trials(
+            {s: _neighbours(state, s, settings.neighbours) for s in refined}
+        )
+    # Most neighbours cost a compile, so the sampled shapes show whether climbing is worth that cost
+    # for the rest.
+    climbing_pays = (
+        not initial or geomean(s.best / best for s, best in initial.items()) >= _REAL_GAIN
+    )
+    yield from state.run_trials(
+        dict.fromkeys(state.active, _covering_configs(state, sampled, settings.finalists))
+    )
+    climbing = {s for s in state.active if climbing_pays or not _any_near_best(s, suggested[s])}
+    for _ in range(settings.refine_steps):
+        before = {search: search.best for search in state.active}
+        yield from state.run_trials(
+            {
+                s: _borrowed(state, s)
+                + _neighbours(state, s, settings.neighbours * (s in climbing))
+                for s in state.active
+            }
+        )
+        climbing = {
+            s for s in state.active if not suggested[s] or s.best > _LEAST_STEP_GAIN * before[s]
+        }
+    # An entry that needs a working config keeps sampling until it has one or the space runs out.
+    while without_config := [
+        s for s in state.active if not state.ranked(s) and _should_keep_sampling(state, s)
+    ]:
+        yield from state.run_trials({s: _sample(state, s, settings.sample) for s in without_config})
+    return {search: state.ranked(search) for search in state.active}
+
+
+def anytime(state: SearchState, settings: Search, budget: Budget) -> SearchStep[Candidates]:
+    """Takes small steps for as long as the budget lasts, mostly on shapes that still improve.
+
+    An entry that gains nothing from a step waits twice as long for its next one.
+    """
+    yield from state.run_trials({search: budget.tried_earlier(search) for search in state.active})
+    due, waits = dict.fromkeys(state.active, 0), dict.fromkeys(state.active, 1)
+    while due and not budget.over:
+        turn = min(due.values())
+        proposed = {s: _next_few(state, s) for s, when in due.items() if when == turn}
+        before = {search: search.best for search in proposed}
+        yield from state.run_trials(proposed)
+        for search, configs in proposed.items():
+            # A config with no row took too long to compile, and is not proposed again.
+            if not budget.over:
+                search.tried |= {config_id(config): config for config in configs}
+            improved = search.best > _REAL_GAIN * before[search]
+            waits[search] = 1 if improved else 2 * waits[search]
+            due[search] = turn + waits[search]
+            if not configs:
+                del due[search]
+    # An entry that got no trials in time takes the other entries' winners to the finals.
+    winners = _covering_configs(state, state.active, settings.finalists)
+    return {
+        s: state.ranked(s) or state.allowed(s, winners) or _next_few(state, s) for s in state.active
+    }
+
+
+def _next_few(state: SearchState, search: EntrySearch) -> list[Config]:
+    """The configs for one small step: suggested, borrowed, neighbouring and sampled ones."""
+    promising = state.suggested(search)[:2] + state.untried(search, _borrowed(state, search))[:2]
+    return state.untried(
+        search, promising + _neighbours(state, search, 3) + _sample(state, search, 1)
+    )
+
+
+STRATEGIES: dict[str, Callable[[SearchState, Search], SearchStep[Candidates]]] = {
+    "race": race,
+    "protocol": protocol,
+    "exhaustive": exhaustive,
+}
+
+
+def _any_near_best(search: EntrySearch, configs: Sequence[Config]) -> bool:
+    """Whether one of the configs scored about as well as both the leader and the donor."""
+    scores = [search.scores.get(config_id(config), 0.0) for config in configs]
+    donor_score = 0.0 if search.donor_failure else 1.0
+    return _REAL_GAIN * max(scores, default=0.0) > max(search.best, donor_score)
+
+
+def _should_keep_sampling(state: SearchState, search: EntrySearch) -> bool:
+    """Whether the entry has no working donor or no trials yet, and has configs left to try."""
+    wanted = bool(search.donor_failure) or not search.tried
+    return wanted and bool(_sample(state, search, 1))
+
+
+def _sample(state: SearchState, search: EntrySearch, count: int | None) -> list[Config]:
+    """The entry's next `count` untried configs in the space's random order, or all of them."""
+    return state.draw(search, range(len(state.family.space.configs)), count)
+
+
+def spread_over_m(searches: Sequence[EntrySearch], count: int) -> list[EntrySearch]:
+    """Chooses up to `count` entries for each set of layouts, at evenly spaced ranks of M.
+
+    Only pins are chosen if there are any, since they are the cheapest to measure.
+    """
+    groups: dict[frozenset[str | None], list[EntrySearch]] = {}
+    for search in [s for s in searches if s.entry.pinned] or searches:
+        groups.setdefault(_layouts(search), []).append(search)
+    chosen: list[EntrySearch] = []
+    for group in groups.values():
+        group.sort(key=lambda search: (search.trial_cases[0].m, search.trial_cases[0].flops))
+        steps = max(count - 1, 1)
+        chosen += [group[round(i * (len(group) - 1) / steps)] for i in range(count)]
+    return list(dict.fromkeys(chosen))
+
+
+def _covering_configs(
+    state: SearchState, searches: Sequence[EntrySearch], count: int
+) -> list[Config]:
+    """Greedily chooses the `count` configs that together come closest to every entry's best.
+
+    Choosing by mean rank would give several near-copies of one config that is fair everywhere, and
+    miss those that are best on only some shapes.
+    """
+    relative_scores: dict[str, dict[EntrySearch, float]] = {}
+    configs: dict[str, Config] = {}
+    for search in searches:
+        ranked = {config_id(config): config for config in state.ranked(search)}
+        configs |= ranked
+        best = max((search.scores[key] for key in ranked), default=1.0)
+        for key in ranked:
+            relative_scores.setdefault(key, {})[search] = search.scores[key] / best
+    covered = dict.fromkeys(searches, 0.0)
+
+    def benefit(key: str) -> tuple[float, float]:
+        own = relative_scores[key]
+        return sum(max(0.0, value - covered[s]) for s, value in own.items()), sum(own.values())
+
+    chosen: list[Config] = []
+    while relative_scores and len(chosen) < count:
+        key = max(relative_scores, key=benefit)
+        chosen.append(configs[key])
+        for search, value in relative_scores.pop(key).items():
+            covered[search] = max(covered[search], value)
+    return chosen
+
+
+def _neighbours(state: SearchState, search: EntrySearch, count: int) -> list[Config]:
+    """The untried configs nearest to the leader, or to the donor's config if that is better."""
+    leader = next(iter(state.ranked(search)), None)
+    if leader is None or (not search.donor_failure and search.scores[config_id(leader)] < 1):
+        leader = search.entry.donor
+    return state.draw(search, state.family.space.neighbours(leader), count)
+
+
+def _borrowed(state: SearchState, search: EntrySearch) -> list[Config]:
+    """The leaders of the most similar shapes, which have usually been compiled already."""
+    others = [s for s in state.active if s is not search and _layouts(s) & _layouts(search)]
+    others.sort(key=lambda other: _distance(search, other))
+    return [config for other in others[:SIMILAR_ENTRIES] for config in state.ranked(other)[:1]]
+
+
+def _layouts(search: EntrySearch) -> frozenset[str | None]:
+    return frozenset(case.layout for case in search.trial_cases)
+
+
+def _distance(a: EntrySearch, b: EntrySearch) -> float:
+    """How unlike two entries' shapes are, as the summed differences of their sizes' logarithms."""
+    ours, theirs = a.trial_cases[0].shape, b.trial_cases[0].shape
+    return sum(abs(math.log1p(abs(ours[n])) - math.log1p(abs(theirs.get(n, 0)))) for n in ours)

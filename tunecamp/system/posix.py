@@ -1,0 +1,40 @@
+"""Linux, and the other systems that follow POSIX."""
+
+import math
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+"""The files that hold the allowed CPU time and its period, in each version of control groups."""
+
+
+class Posix:
+    """The `System` for POSIX. Only Linux can safely fork a process that has imported torch."""
+
+    can_fork = has_affinity = sys.platform == "linux"
+    detached: Mapping[str, Any] = {"start_new_session": True}
+    cache_variable = "XDG_CACHE_HOME"
+    venv_python = "bin/python"
+    cgroup = Path("/sys/fs/cgroup")
+
+    def kill_tree(self, pid: int) -> None:
+        # A signal to the group also reaches orphans, which a walk down the tree would miss.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+    def lowered(self, priority: int) -> int:
+        return min(priority + 10, 19)
+
+    def cpu_quota(self) -> int | None:
+        for names in _QUOTA_FILES:
+            with suppress(OSError, ValueError):  # Without a quota, the file says "max" or -1.
+                text = " ".join((self.cgroup / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    return math.ceil(quota / period)
+        return None
