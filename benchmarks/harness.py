@@ -1,7 +1,7 @@
-"""All that the benchmarks use of tunecamp's internals.
+"""The interface through which the benchmarks measure, and read records.
 
-The other benchmarks import only this module and public names, so that the packages behind it stay
-free to change.
+They depend on this one module instead of the packages behind it, which so stay free to change.
+tests/test_layers.py lists the few other names that they may import.
 """
 
 from __future__ import annotations

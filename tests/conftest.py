@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    # The tests that pin a release are never edited, so they get their marker here.
+    if item.path.parent.name == "released" and item.path.stem in ("test_records", "test_answers"):
+        item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch  # Most tests never need it.

@@ -1,5 +1,6 @@
 """The manual's commands, taken from its pages: all must parse, and the guides' must run."""
 
+import json
 import os
 import re
 import shlex
@@ -12,6 +13,8 @@ import typer.main
 
 from support import PLUGINS, tunecamp, write_donor
 from tunecamp.cli.main import app
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = typer.main.get_command(app).commands
@@ -93,6 +96,11 @@ def test_the_step_for_github_actions_passes_a_supported_table_and_fails_another(
         assert package not in installs[0]
         (hidden / f"{package}.py").write_text("raise ImportError")
     env = {"PYTHONPATH": os.fspath(hidden)}
+    # The bundled kernels have been edited since these records were made, which the step notices.
+    shutil.copytree(ROOT / "kernels/tunecamp_kernels", tmp_path / "tunecamp_kernels")
+    problems = json.loads(tunecamp(tmp_path, *step[1:], "--json", env=env).stdout)["problems"]
+    assert [problem["kind"] for problem in problems] == ["kernels_mismatch"]
+    step = step[: step.index("--kernels")]
     assert tunecamp(tmp_path, *step[1:], env=env).returncode == 0
     table = new / "triton/conv/conv_general/DEFAULT.json"
     table.write_text(table.read_text().replace('"num_warps": 4', '"num_warps": 8', 1))

@@ -6,6 +6,8 @@ import pkgutil
 from functools import cache
 from typing import Any
 
+from tunecamp.errors import InputError
+
 
 @cache
 def extensions(package: str, attribute: str) -> dict[str, Any]:
@@ -17,5 +19,13 @@ def extensions(package: str, attribute: str) -> dict[str, Any]:
     """
     inside = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
     found = [getattr(importlib.import_module(each.name), attribute, None) for each in inside]
-    found += [point.load() for point in importlib.metadata.entry_points(group=package)]
-    return {each.name: each for each in found if each is not None}
+    by_name = {each.name: each for each in found if each is not None}
+    for point in importlib.metadata.entry_points(group=package):
+        try:
+            offered = point.load()
+            if by_name.setdefault(offered.name, offered) is not offered:
+                raise ImportError(f"the name '{offered.name}' is taken")
+        except (ImportError, AttributeError) as error:
+            cause = f"The entry point {point.value} of {package} cannot be used: {error}."
+            raise InputError(cause, "Repair or uninstall the package that offers it.") from error
+    return by_name

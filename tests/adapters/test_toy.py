@@ -54,3 +54,15 @@ def test_another_distribution_adds_an_adapter_through_an_entry_point(tmp_path, l
     (metadata / "METADATA").write_text("Name: toybox_tuning\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text("[tunecamp.adapters]\ntoy = toybox_tuning:ADAPTER\n")
     assert answer(tmp_path, *init)["campaign"] == "toy.toml"
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"), [("gone:ADAPTER", "No module named 'gone'"), ("twin:ADAPTER", "is taken")]
+)
+def test_an_entry_point_that_cannot_be_used_is_named(tmp_path, target, cause):
+    (tmp_path / "twin.py").write_text("class ADAPTER:\n    name = 'aiter'\n")
+    (metadata := tmp_path / "stale-1.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: stale\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(f"[tunecamp.adapters]\nstale = {target}\n")
+    error = answer(tmp_path, "init", code=2)["error"]
+    assert target in error and cause in error

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tunecamp.devices.interpreter import timers
+from tunecamp.devices.interpreter import device as interpreter
 from tunecamp.family import Family, Problem, Router, Shape, Unsupported
 
 SLOW_FROM_M = 1000
@@ -22,7 +22,7 @@ def tick():
     return clock.now
 
 
-timers.time = SimpleNamespace(perf_counter=tick)
+interpreter.time = SimpleNamespace(perf_counter=tick)
 
 
 def spend(us, problem):

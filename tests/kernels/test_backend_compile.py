@@ -7,6 +7,8 @@ from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
 from tunecamp_kernels.backend import folding, group_norm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 def test_the_fold_and_the_group_statistics_compile(target):

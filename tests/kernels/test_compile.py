@@ -16,6 +16,8 @@ from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import current_device
 from tunecamp_kernels.families import BY_NAME
 
+pytestmark = pytest.mark.slow
+
 ARCHITECTURES = ["sm_90", "gfx942", "gfx1101"]
 PATCH = {"PATH": "patch", "BLOCK_M": 256, "BLOCK_N": 128, "BLOCK_K": 64, "num_stages": 4}
 

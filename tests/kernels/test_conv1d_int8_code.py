@@ -10,6 +10,8 @@ from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
 from tunecamp_kernels.studies import conv1d, int8
 
+pytestmark = pytest.mark.slow
+
 CONV1D = conv1d.FAMILIES[0]
 INT8, INT32, TWIN, _ = int8.FAMILIES
 

@@ -17,6 +17,8 @@ from tunecamp_kernels.studies.products import split_count
 from tunecamp_kernels.studies.wgrad.addresses import reciprocal
 from tunecamp_kernels.studies.wgrad.family import SPLIT_K, WeightGradient
 
+pytestmark = pytest.mark.slow
+
 GEMM, WGRAD = Gemm(), WeightGradient()
 STUDIES = Path(__file__).parents[2] / "campaigns" / "studies"
 SQUARE, K36 = Shape(M=4096, N=4096, K=4096), WGRAD.shapes[1]

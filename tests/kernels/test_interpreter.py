@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FILES = sorted((Path(__file__).parent / "running").glob("test_*.py"))
 
 

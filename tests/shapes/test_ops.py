@@ -8,6 +8,7 @@ import torch
 from tunecamp.extensions import extensions
 from tunecamp.family import Family, Unsupported
 from tunecamp.shapes import ConvShape, Problem, Shape, ops
+from tunecamp.shapes.lists import read_shapes
 from tunecamp.worker.operators import TorchOperator
 
 TOY = """
@@ -70,3 +71,22 @@ def test_a_new_operator_is_one_new_file(toy):
     assert tensors["out"].tolist() == [[0.25] * 4]
     with pytest.raises(Unsupported, match="not known"):
         TorchOperator(Rows()).launch(Problem(Shape(M=4), "fp32"), {}, {})
+
+
+def test_a_list_that_names_a_new_operator_gets_its_defaults(toy, tmp_path):
+    (tmp_path / "a.csv").write_text("op,cols,dtype\nSoftmax,4,float64\nsoftmin,4,fp16\n")
+    found = read_shapes(tmp_path / "a.csv")
+    (listed,) = found.shapes
+    assert (listed.op, listed.shape.key, listed.dtype) == ("softmax", "rows=1,cols=4", "float64")
+    assert "'softmin' does not fit" in found.skipped[0].reason
+    found.save(tmp_path / "saved.json")
+    assert read_shapes(tmp_path / "saved.json").shapes == found.shapes
+
+
+def test_a_shape_belongs_only_to_the_operator_that_its_sizes_describe(toy):
+    conv = {"N": 1, "C": 3, "H": 9, "W": 7, "K": 4, "R": 3, "S": 3}
+    assert (ops.operator_of(conv).name, ops.operator_of({"cols": 4}).name) == (
+        "conv_fwd",
+        "softmax",
+    )
+    assert ops.operator_of({"L": 4}) is ops.operator_of(conv, "softmax") is None

@@ -80,9 +80,7 @@ class GuardedFleet:
         # Compile everything first, or one device's compilers would compete for the CPU with the
         # launches that another is timing.
         if self._eager:
-            self._runner.on_each(
-                lambda member: list(member.runner.compiled(queues.of(member.card)))
-            )
+            self._runner.on_each(lambda each: list(each.runner.compiled(queues.of(each.card))))
         members, stop = self._runner.members, threading.Event()
         for member in members:
             threading.Thread(target=self._work, args=(member, queues, stop), daemon=True).start()

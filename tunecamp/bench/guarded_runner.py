@@ -19,6 +19,8 @@ from tunecamp.store.state import Identity, StackState
 _MAX_DISTURBANCES = 10
 _IMPLAUSIBLE_ATTEMPTS = 3
 _MAY_BE_TRANSIENT = ("launch_timeout", "launch_error", "crashed")
+_ARM_COLUMNS = ("reps", "registers", "spills", "shared_bytes", "launches")
+_CHECK_COLUMNS = ("checks", "repeatable", "rel_l2", "row_error")
 _IDENTITY_COLUMNS = [f.name for f in fields(Identity) if f.name in Row.__annotations__]
 """The fields of a runner's identity that each row also has, such as `card` and `triton`."""
 
@@ -107,7 +109,6 @@ class GuardedRunner:
     def _row(
         self, job: Job, result: Result, reading: GuardReading, failed_donor: Result | None
     ) -> Row:
-        identity, instrument = self.runner.identity, self.runner.instrument
         sensed = reading.reading.sensed
         host_bound = any(samples.host_bound for samples in (result.config, result.donor) if samples)
         if host_bound and not self._warned_of_host:
@@ -124,16 +125,11 @@ class GuardedRunner:
             status=result.status,
             reason=result.reason and without_paths(result.reason),
             **_arm_columns("", result.config),
-            checks=result.config.checks if result.config else None,
-            repeatable=result.config.repeatable if result.config else None,
-            rel_l2=result.config.rel_l2 if result.config else None,
-            row_error=result.config.row_error if result.config else None,
+            **_copied(result.config, _CHECK_COLUMNS),
             donor_status=failed_donor.status if failed_donor else "ok" if result.donor else None,
             donor_reason=without_paths(failed_donor.reason or "") if failed_donor else None,
             **_arm_columns("donor_", result.donor),
-            mode=instrument.mode,
-            cache=instrument.cache,
-            spacing=instrument.spacing,
+            **_copied(self.runner.instrument, ("mode", "cache", "spacing")),
             host_bound=host_bound,
             compiled=result.compiled,
             quiet=reading.ratio,
@@ -144,7 +140,7 @@ class GuardedRunner:
             other_processes=sensed.other_processes,
             stack=self.name,
             setup=self._setup,
-            **{name: getattr(identity, name) for name in _IDENTITY_COLUMNS},
+            **_copied(self.runner.identity, _IDENTITY_COLUMNS),
         )
 
 
@@ -160,13 +156,11 @@ def _arm_columns(prefix: str, samples: Samples | None) -> dict[str, Any]:
     # Samples that are not finite are left out, since JSON cannot hold them. Such a row is marked
     # implausible, and its reason says what the timer gave.
     samples_us = [sample for sample in samples.samples_us if math.isfinite(sample)]
-    columns = {
-        "time_us": statistics.median(samples_us) if samples_us else None,
-        "samples_us": samples_us,
-        "reps": samples.reps,
-        "registers": samples.registers,
-        "spills": samples.spills,
-        "shared_bytes": samples.shared_bytes,
-        "launches": samples.launches,
-    }
+    time_us = statistics.median(samples_us) if samples_us else None
+    columns = {"time_us": time_us, "samples_us": samples_us, **_copied(samples, _ARM_COLUMNS)}
     return {prefix + name: value for name, value in columns.items()}
+
+
+def _copied(source: object, names: Sequence[str]) -> dict[str, Any]:
+    """The columns that hold attributes of the same names. They are empty if `source` is None."""
+    return {name: source and getattr(source, name) for name in names}

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import tunecamp.worker
 from tunecamp.adapters import Kernels
 from tunecamp.bench import Bench
 from tunecamp.campaign.run import mismatch
@@ -15,15 +14,14 @@ from tunecamp.jobs import Case, Job
 from tunecamp.judge.noise import Noise
 from tunecamp.judge.stats import row_gain
 from tunecamp.progress import Progress
+from tunecamp.runners.launcher import BOOT
 from tunecamp.runners.local import LocalRunner, NoDeviceError, RunnerSettings
 from tunecamp.runners.machine import LocalMachine
 from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Timing
 from tunecamp.store.state import TUNING_STACK
 
-PROBE = Kernels(
-    "probe", "tunecamp_probe", str(Path(tunecamp.worker.__file__).with_name("probe.py"))
-)
+PROBE = Kernels("probe", "tunecamp_probe", str(Path(BOOT).with_name("probe.py")))
 _CONFIG = {"BLOCK": 1024}
 _PATIENCE_S = 5.0
 

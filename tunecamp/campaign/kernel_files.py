@@ -21,14 +21,11 @@ def describe_files(described: Mapping[str, Message]) -> dict[str, KernelFile]:
     """Converts a worker's list of the files that it hashed to a form with no private paths."""
     own = next((n, Path(file["path"])) for n, file in described.items() if file["kind"] == "own")
     root = own[1].parents[len(Path(own[0]).parts) - 1]
-    return {
-        name: KernelFile(
-            file["sha256"][:16],
-            file["kind"],
-            publishable_path(Path(file["path"]), root) if file["kind"] == "library" else None,
-        )
-        for name, file in sorted(described.items())
-    }
+    files = {}
+    for name, file in sorted(described.items()):
+        path = publishable_path(Path(file["path"]), root) if file["kind"] == "library" else None
+        files[name] = KernelFile(file["sha256"][:16], file["kind"], path)
+    return files
 
 
 def publishable_path(target: Path, start: Path) -> str | None:

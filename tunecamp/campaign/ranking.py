@@ -68,9 +68,7 @@ def rank_donors(
         )
     ranks = []
     for donor in donors:
-        overall = [
-            geomean(gains[donor, case][repeat] for case in common) for repeat in range(repeats)
-        ]
+        overall = [geomean(gains[donor, case][n] for case in common) for n in range(repeats)]
         failed = [f"{' '.join(case)}: {why}" for (d, case), why in failures.items() if d == donor]
         ranks.append(
             Rank(donor, statistics.median(overall), interval(overall, None), len(common), failed)

@@ -175,14 +175,9 @@ class Results:
         frame = self.records.measurements.frame(["number", "status", "triton"], ["confirm"])
         made = frame[frame.status != "disturbed"]
         setups = {stack.setup for stack in self.state.confirming.values()}
-        planned = {
-            (e.family, c.id) for e in (*self.state.entries, *self.state.routes) for c in e.hold
-        }
-        counting = [
-            row.number
-            for row in self.rows
-            if row.setup in setups and (row.family, row.problem) in planned
-        ]
+        entries = *self.state.entries, *self.state.routes
+        planned = {(s, e.family, case.id) for s in setups for e in entries for case in e.hold}
+        counting = [r.number for r in self.rows if (r.setup, r.family, r.problem) in planned]
         if len(unused := made[~made.number.isin(counting)]):
             yield (
                 f"{len(unused)} confirming measurements have no say, on Triton "

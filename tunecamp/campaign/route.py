@@ -100,11 +100,8 @@ class _RoutePlanner:
         today, other = (self.pinned_route, usual) if pinned else (usual, self.pinned_route)
         configs = {name: self._router_config(name, stages) for name, stages in routes.items()}
         prefix = f"{self.table}."
-        value = {
-            k.removeprefix(prefix): v
-            for k, v in configs[self.pinned_route].items()
-            if k.startswith(prefix)
-        }
+        stages = configs[self.pinned_route].items()
+        value = {k.removeprefix(prefix): v for k, v in stages if k.startswith(prefix)}
         for name in (name for name in routes if name != today):
             yield PlannedRoute(
                 self.table,

@@ -5,8 +5,8 @@ import gc
 import io
 import json
 import sys
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
@@ -44,7 +44,8 @@ for command in (
 # An adapter's folder may hold a cli.py with commands of its own. Looking for the file, rather than
 # asking each adapter, spares every other command the time to import the adapters.
 for file in sorted(Path(tunecamp.__file__).parent.glob("adapters/*/cli.py")):
-    for command in resolve_name(f"tunecamp.adapters.{file.parent.name}.cli:COMMANDS"):
+    module = import_module(f"tunecamp.adapters.{file.parent.name}.cli")
+    for command in getattr(module, "COMMANDS", ()):
         app.command()(command)
 
 

@@ -39,13 +39,8 @@ def emit_tables(
     """Write the tables and their manifest from the records."""
     from tunecamp.cli.reporting import emit
 
-    flags = {
-        "name": rule,
-        "min_gain": min_gain,
-        "max_loss": max_loss,
-        "fallback": fallback,
-        "min_votes": min_votes,
-    }
+    flags: dict[str, object] = {"name": rule, "min_gain": min_gain, "max_loss": max_loss}
+    flags |= {"fallback": fallback, "min_votes": min_votes}
     given = {key: value for key, value in flags.items() if value is not None}
     emit(campaign, records, given, out, force, as_json)
 

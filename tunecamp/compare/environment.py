@@ -64,8 +64,8 @@ def _at_revision(kernels: Kernels, revision: str, scratch: Path) -> tuple[Kernel
     """
     if (sources := kernels.adapter.sources(kernels)) is None:
         raise InputError(
-            f"The source of '{kernels.name}' was not found, so it has no revisions.",
-            "Name the kernels by their path.",
+            f"The kernels '{kernels.name}' have no known source, so they have no revisions.",
+            "Name them by their path. An adapter must also define `sources`.",
         )
     entry = sources.entry.resolve()
     commit = git.commit_of(entry.parent, revision)

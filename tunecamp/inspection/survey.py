@@ -46,16 +46,16 @@ def survey(
         runners = {
             e: machine.inspect_runner(e.stack_name, e.stack, e.kernels) for e in set(environments)
         }
-        sides = [
+        loaded_arms = [
             LoadedArm(a, runners[e], campaign) for a, e in zip(arms, environments, strict=True)
         ]
         if device is not None:
             reservation = counters.reserved(environments[0], settings.timing, device, target)
             counting.enter_context(reservation)
-        for letter, side, environment in zip("ab", sides, environments, strict=False):
-            call = _call(side, side.family or _only_family(sides), shape)
-            launches = _launches(side, call)
-            arm = _arm(side, call, [_kernel(launch, target) for launch in launches])
+        for letter, loaded, environment in zip("ab", loaded_arms, environments, strict=False):
+            call = _call(loaded, loaded.family or _only_family(loaded_arms), shape)
+            launches = _launches(loaded, call)
+            arm = _arm(loaded, call, [_kernel(launch, target) for launch in launches])
             if profiler and device:
                 arm["counters"] = counters.count(profiler, environment, call, device)
             described.append(arm)
@@ -88,39 +88,39 @@ def _check(arms: Sequence[Arm], target: str, *, counting: bool) -> None:
             raise arm.fault(cause, "Give the parameters; `compare --json` lists tuned ones.")
 
 
-def _only_family(sides: Sequence[LoadedArm]) -> str:
-    names = [side.family for side in sides if side.family][:1] or sides[0].all_families()
+def _only_family(arms: Sequence[LoadedArm]) -> str:
+    names = [arm.family for arm in arms if arm.family][:1] or arms[0].all_families()
     if len(names) > 1:
         raise InputError("No family is named.", f"Give --family, one of: {', '.join(names)}.")
     return names[0]
 
 
-def _call(side: LoadedArm, family: str, shape: Shape) -> ArmCall:
+def _call(loaded: LoadedArm, family: str, shape: Shape) -> ArmCall:
     try:
-        return side.call(family, Problem(shape, *side.dtypes_and_layouts(family)[0]))
+        return loaded.call(family, Problem(shape, *loaded.dtypes_and_layouts(family)[0]))
     except Refused as refusal:
-        raise side.arm.fault(str(refusal), "Correct the shape or the arm.") from refusal
+        raise loaded.arm.fault(str(refusal), "Correct the shape or the arm.") from refusal
 
 
-def _launches(side: LoadedArm, call: ArmCall) -> list[Message]:
+def _launches(loaded: LoadedArm, call: ArmCall) -> list[Message]:
     problem, config = problem_to_json(call.case.problem), dict(call.config)
-    answer = side.runner.ask("disassemble", family=call.family, problem=problem, config=config)
+    answer = loaded.runner.ask("disassemble", family=call.family, problem=problem, config=config)
     if not answer.get("launches"):
         cause = answer.get("failure", "it launches no Triton kernel")
         raise CheckError(
-            f"The arm '{side.arm.name}' has no code for {side.runner.identity.arch}: {cause}.",
+            f"The arm '{loaded.arm.name}' has no code for {loaded.runner.identity.arch}: {cause}.",
             "Choose another config or target.",
         )
     return list(answer["launches"])
 
 
-def _arm(side: LoadedArm, call: ArmCall, kernels: list[Message]) -> Message:
+def _arm(loaded: LoadedArm, call: ArmCall, kernels: list[Message]) -> Message:
     return {
-        "name": side.arm.name,
+        "name": loaded.arm.name,
         "family": call.family,
         "problem": call.case.id,
         "config": call.config,
-        "triton": side.runner.identity.triton,
+        "triton": loaded.runner.identity.triton,
         "kernels": kernels,
         "counters": None,
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from tunecamp.family import Config
 from tunecamp.jobs import DONOR_INVALID
 from tunecamp.judge.evidence import CaseRepeats, Evidence
-from tunecamp.judge.rule import Failed, Series, bar, claim, failed_conditions
+from tunecamp.judge.rule import Condition, Failed, Series, bar, claim, failed_conditions
 from tunecamp.judge.stats import interval, row_gain
 from tunecamp.judge.verdict import CaseGain, Reason, StackGain, Verdict
 from tunecamp.judge.vote import vote
@@ -89,13 +89,10 @@ def _without_contender(entry: PlannedEntry, evidence: Evidence) -> Verdict:
 
 def _faults(entry: PlannedEntry, config: Config, evidence: Evidence) -> list[Failed]:
     """The reasons for which a candidate was ruled out, whatever its speed."""
-    faults = [
-        Failed(
-            "invalid" if stack == TUNING_STACK else "invalid_on_other_stack",
-            _describe_failure(stack, row),
-        )
-        for stack, row in evidence.failures(entry, config)
-    ]
+    faults = []
+    for stack, failure in evidence.failures(entry, config):
+        kind: Condition = "invalid" if stack == TUNING_STACK else "invalid_on_other_stack"
+        faults.append(Failed(kind, _describe_failure(stack, failure)))
     if not faults and (row := evidence.unsafe(entry.family, config)):
         return [Failed("unsafe_on_other_shape", _describe_failure(row.stack, row))]
     return faults
@@ -182,13 +179,7 @@ def _stack_gains(series: Sequence[Series], trials: Sequence[CaseRepeats]) -> dic
         claimed = [each for each in series if each.stack == stack and each.claimed]
         repeats = claim(series, stack)[0]
         row = _rows_of(claimed[0], trials)[0]
-        gains[stack] = StackGain(
-            statistics.median(repeats),
-            _interval(repeats, claimed),
-            repeats,
-            row.registers,
-            row.spills,
-            row.donor_registers,
-            row.donor_spills,
-        )
+        resources = row.registers, row.spills, row.donor_registers, row.donor_spills
+        gain, bounds = statistics.median(repeats), _interval(repeats, claimed)
+        gains[stack] = StackGain(gain, bounds, repeats, *resources)
     return gains

@@ -69,10 +69,8 @@ class Evidence:
         donor = None if rival is None else config_id(rival)
         for stack, setup in self._setups.items():
             for case in entry.hold:
-                keys = (
-                    Key("confirm", entry.family, case.id, identity, donor, repeat, 0)
-                    for repeat in range(self.repeats)
-                )
+                comparison = entry.family, case.id, identity, donor
+                keys = (Key("confirm", *comparison, repeat, 0) for repeat in range(self.repeats))
                 yield CaseRepeats(stack, case, [self._rows.get((setup, key)) for key in keys])
 
     def failures(self, entry: PlannedEntry, config: Config) -> list[tuple[str, Row]]:

@@ -112,11 +112,8 @@ def stricter(rule: Rule, least: Rule) -> Rule:
 def concessions(rule: Rule) -> list[str]:
     """The settings in which `rule` asks for less than the default one."""
     usual = asdict(stricter(rule, Rule()))
-    return [
-        f"{key} = {value}, not {usual[key]}"
-        for key, value in asdict(rule).items()
-        if value != usual[key]
-    ]
+    own = asdict(rule)
+    return [f"{key} = {own[key]}, not {usual[key]}" for key in own if own[key] != usual[key]]
 
 
 def _too_few_controls(series: Sequence[Series], rule: Rule) -> Iterator[Failed]:

@@ -32,9 +32,8 @@ def read_text(path: Path, what: str, limit: int = MAX_BYTES) -> str:
     text = data.decode(_encoding(data), errors="replace")
     # Damaged Unicode comes out as Windows-1252, which shows its zero bytes or its byte-order mark.
     if "\0" in text or text.startswith("ï»¿"):
-        raise InputError(
-            f"{path}: this is not a text file, or it is damaged.", f"Save the {what} as UTF-8 text."
-        )
+        cause = f"{path}: this is not a text file, or it is damaged."
+        raise InputError(cause, f"Save the {what} as UTF-8 text.")
     for line_end in ("\r\r\n", "\r\n", "\r"):
         text = text.replace(line_end, "\n")
     # Joining files leaves byte-order marks inside the text, and Windows's `copy` adds a Ctrl-Z.
@@ -48,7 +47,8 @@ def _encoding(data: bytes) -> str:
     """The first of the usual encodings in which the bytes are valid.
 
     The library's own ranking is made for prose: it takes some short lists in UTF-8 for UTF-16 or
-    Windows-1252. Any other code page is read as Windows-1252 too, which can only spoil a label.
+    Windows-1252. Any other code page is read as Windows-1252 too. That spoils only letters
+    outside ASCII, so at worst a label looks wrong or a path is not found.
     """
     usual = ["utf_32", "utf_16", _UNMARKED_UTF_16.get(data.find(0), "utf_8"), "cp1252"]
     valid = charset_normalizer.from_bytes(

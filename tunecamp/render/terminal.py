@@ -64,7 +64,8 @@ def _show_table(table: document.TextTable, console: Console) -> None:
         heading = _cell(index, table.headings[index])
         grid.add_column(heading, justify=justify, overflow="fold", width=width + heading.left)
     for row in table.rows:
-        grid.add_row(*(_cell(index, text) for index, text in enumerate(row)))
+        style = "bold" if table.totalled and row is table.rows[-1] else None
+        grid.add_row(*(_cell(index, text) for index, text in enumerate(row)), style=style)
     console.print(grid)
 
 

@@ -12,7 +12,7 @@ from tunecamp.errors import InputError, suggestion
 from tunecamp.jobs import SWEEP_STAGES, Case
 from tunecamp.judge.verdict import Verdict
 from tunecamp.shapes import Shape
-from tunecamp.shapes.ops import derived_sizes, normalised, operators
+from tunecamp.shapes.ops import SizeFormula, derived_sizes, normalised, operator_of
 from tunecamp.store.row import Row
 from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, Table
@@ -163,7 +163,7 @@ def _cases_for(
         return
     names = derived_sizes(shape).keys()
     alike = [case for case in known if derived_sizes(case.shape).keys() == names]
-    specialised = [size for operator in operators() for size in operator.specialised_sizes]
+    specialised = operator.specialised_sizes if (operator := operator_of(shape)) else ()
     same_kind = any(all(c.shape.get(n) == shape.get(n) for n in specialised) for c in alike)
     if not alike or not (family_named or same_kind):
         return
@@ -176,8 +176,8 @@ def _cases_for(
 def _inferred_m(shape: Shape, known: list[Case]) -> int:
     """Finds the shape's M by the formula that gives the recorded M of every measured case."""
     sizes, answers = derived_sizes(shape), set()
-    formulas = [formula for operator in operators() for formula in operator.m_formulas]
-    formulas += map(itemgetter, sizes)
+    usual = operator.m_formulas if (operator := operator_of(shape)) else ()
+    formulas: list[SizeFormula] = [*usual, *map(itemgetter, sizes)]
     for formula in formulas:
         with suppress(KeyError):
             if all(formula(derived_sizes(case.shape)) == case.m for case in known):

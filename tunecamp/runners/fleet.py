@@ -75,9 +75,7 @@ class Fleet:
     def open(self, stacks: Mapping[str, Stack]) -> dict[str, Runner]:
         if new := {name: stack for name, stack in stacks.items() if name not in self._runners}:
             opening = [in_background(partial(host.open, new)) for host in self._hosts]
-            devices = {
-                label: runners for host in opening for label, runners in host.result().items()
-            }
+            devices = {label: own for host in opening for label, own in host.result().items()}
             for name in new:
                 members = [FleetDevice(label, runners[name]) for label, runners in devices.items()]
                 _check_alike(name, members)

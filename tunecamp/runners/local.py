@@ -24,7 +24,7 @@ from tunecamp.settings import Timing
 from tunecamp.store.digest import short_hash
 from tunecamp.store.redact import without_paths
 from tunecamp.store.state import Identity, Instrument
-from tunecamp.worker.messages import Message, job_to_json, result_from_json
+from tunecamp.worker.messages import Failure, Message, job_to_json, result_from_json
 
 _MAX_GROWTH_BYTES = 768 * 2**20
 _BATCH_S = 0.2
@@ -176,10 +176,9 @@ class LocalRunner:
         """Submits each arm of the job to the compile pool, and returns the futures by arm."""
         if self._pool is None:
             return {}
+        needs_binary = job.stage != "limit"
         return {
-            arm: self._pool.submit(
-                job.family, job.case.problem, config, compile=job.stage != "limit"
-            )
+            arm: self._pool.submit(job.family, job.case.problem, config, compile=needs_binary)
             for arm, config in (("config", job.config), ("donor", job.donor))
             if config is not None and config != TORCH
         }
@@ -284,9 +283,7 @@ class LocalRunner:
                 ) from lost
             if lost.phase == "setup" and not lost.killed:
                 raise self._plugin_error(f"{job.family} on {job.case.id}: {lost}") from lost
-            return Result(
-                _status(lost), str(lost), "donor" if lost.culprit == "donor" else "config"
-            )
+            return Failure(_status(lost), str(lost)).result(lost.culprit)
         if result.fatal:
             self.renew()
         return result

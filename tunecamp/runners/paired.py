@@ -117,10 +117,8 @@ class PairedRunner:
         """
         calls = self._calls[job.family, job.case.id]
         return {
-            slot: Job(
-                job.stage, e.family, e.case, e.config, repeat=job.repeat, serial=2 * job.serial + i
-            )
-            for i, (slot, e) in enumerate(calls.items())
+            slot: Job(job.stage, e.family, e.case, e.config, repeat=job.repeat, serial=serial)
+            for serial, (slot, e) in enumerate(calls.items(), 2 * job.serial)
             if slot == "config" or job.donor is not None
         }
 

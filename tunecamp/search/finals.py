@@ -27,10 +27,6 @@ _NOISE_SIGMAS = 4
 _SAME_CODE_DTYPES = {"fp16", "bf16"}
 _TIE_SIGMAS = 2.5
 _LEAST_TIE = 0.003
-_SAME_LAUNCH_MARGIN = 1.02
-"""Configs that make the same Triton launches count as equal if their scores are within this factor.
-A larger difference comes from work outside Triton.
-"""
 
 
 @dataclass(frozen=True)
@@ -75,9 +71,7 @@ def finals(
         config or the donor is unsafe.
         """
         safe = [(config, rows) for config, rows in ran[search] if state.trusts(search, config)]
-        return list(
-            filter(None, (_result(search, config, rows, state.rule) for config, rows in safe))
-        )
+        return [r for config, rows in safe if (r := _result(search, config, rows, state.rule))]
 
     def still_in_contention() -> Candidates:
         """The waiting finalists that may still beat the results so far."""
@@ -89,14 +83,11 @@ def finals(
         }
 
     for group in range(_MOST_GROUPS):
+        turn = slice(group * count, (group + 1) * count)
         finalists = {
-            search: [
-                config
-                for config in configs[group * count : (group + 1) * count]
-                if config != search.entry.donor and state.trusts(search, config)
-            ]
-            for search, configs in candidates.items()
-            if not trusted_results(search)
+            s: [c for c in configs[turn] if c != s.entry.donor and state.trusts(s, c)]
+            for s, configs in candidates.items()
+            if not trusted_results(s)
         }
         finalists = yield from _launchable_at_limit(state, finalists)
         for search, configs in finalists.items():
@@ -226,23 +217,19 @@ def _pick(state: SearchState, search: EntrySearch, results: list[_FinalResult]) 
     tied = [r for r in results if r.passes_rule == best.passes_rule and _too_close(best, r)]
     remark = f"{len(tied)} finalists were too close to call" if len(tied) > 1 else ""
     first = min(tied, key=lambda result: config_id(result.config))
-    # A parameter that does not change the launches keeps the donor's value.
-    close = [
-        r
-        for r in results
-        if r.passes_rule == first.passes_rule and r.score * _SAME_LAUNCH_MARGIN > first.score
-    ]
+    # A parameter that does not change the launches keeps the donor's value, unless work outside
+    # Triton makes it worth the rule's least gain.
+    least = first.score / state.rule.min_gain
+    close = [r for r in results if r.passes_rule == first.passes_rule and r.score > least]
     alike = [r.config for r in close if all(r.launches) and r.launches == first.launches]
-    chosen = min(
-        alike or [first.config],
-        key=lambda config: (_changes_from_donor(search, config), config_id(config)),
-    )
+    chosen = min(alike or [first.config], key=lambda config: _changes_from_donor(search, config))
     return SweepResult([dict(chosen)], remark=remark)
 
 
-def _changes_from_donor(search: EntrySearch, config: Config) -> int:
-    """The number of parameters in which the config differs from the donor's."""
-    return sum(value != search.entry.donor.get(name) for name, value in config.items())
+def _changes_from_donor(search: EntrySearch, config: Config) -> tuple[int, str]:
+    """How many parameters differ from the donor's, and then the config's id to break a tie."""
+    donor = search.entry.donor
+    return sum(value != donor.get(name) for name, value in config.items()), config_id(config)
 
 
 def _why_no_candidate(search: EntrySearch) -> str:

@@ -88,9 +88,8 @@ class Space:
         if not self._positions.size:
             return []
         position, positions = np.array(self._position(config)), self._positions
-        steps = np.where((positions < 0) != (position < 0), 1, np.abs(positions - position)).sum(
-            axis=1
-        )
+        lacks_one = (positions < 0) != (position < 0)
+        steps = np.where(lacks_one, 1, np.abs(positions - position)).sum(axis=1)
         count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
         return [int(index) for index in np.argsort(steps, kind="stable")[:count]]
 

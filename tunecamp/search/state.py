@@ -237,11 +237,8 @@ class SearchState:
         """Those of the configs that the entry has not tried yet and is allowed to try."""
         excluded = self._excluded(search)
         by_id = {config_id(config): config for config in configs}
-        fresh = [
-            config
-            for key, config in by_id.items()
-            if key not in excluded and (key in self._in_space or not self.family.confined)
-        ]
+        allowed = self._in_space if self.family.confined else by_id
+        fresh = [config for key, config in by_id.items() if key not in excluded and key in allowed]
         return self.allowed(search, fresh)
 
     def allowed(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
@@ -359,9 +356,8 @@ class SearchState:
         for arm in unsafe_arms(row):
             self._unsafe.setdefault(arm.config, arm)
             is_donor = row.stage == "donor" or arm.config == row.donor_config
-            if not (
-                is_donor and case and self.family.skip_reasons(case, [json.loads(arm.config)])[0]
-            ):
+            config = json.loads(arm.config)
+            if not (is_donor and case and self.family.skip_reasons(case, [config])[0]):
                 self._unsafe_where_allowed.add(arm.config)
 
 

@@ -66,10 +66,8 @@ def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
     # Where a suggestion is about as good as the leader, the family knows its space better than a
     # sample does. Only the other shapes get the rest of the sample.
     unguided = [search for search in sampled if not _any_near_best(search, suggested[search])]
-    if rest := {
-        s: _sample(state, s, settings.sample - first_counts[s]) for s in unguided if suggested[s]
-    }:
-        yield from state.run_trials(rest)
+    if rest := {s: settings.sample - first_counts[s] for s in unguided if suggested[s]}:
+        yield from state.run_trials({s: _sample(state, s, count) for s, count in rest.items()})
     initial = {search: search.best for search in sampled if search.best}
     for step in range(settings.refine_steps):
         refined = unguided if step else sampled
@@ -81,19 +79,14 @@ def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
     climbing_pays = (
         not initial or geomean(s.best / best for s, best in initial.items()) >= _REAL_GAIN
     )
-    yield from state.run_trials(
-        dict.fromkeys(state.active, _covering_configs(state, sampled, settings.finalists))
-    )
+    covering = _covering_configs(state, sampled, settings.finalists)
+    yield from state.run_trials(dict.fromkeys(state.active, covering))
     climbing = {s for s in state.active if climbing_pays or not _any_near_best(s, suggested[s])}
     for _ in range(settings.refine_steps):
         before = {search: search.best for search in state.active}
-        yield from state.run_trials(
-            {
-                s: _borrowed(state, s)
-                + _neighbours(state, s, settings.neighbours * (s in climbing))
-                for s in state.active
-            }
-        )
+        counts = {s: settings.neighbours if s in climbing else 0 for s in state.active}
+        proposed = {s: _borrowed(state, s) + _neighbours(state, s, n) for s, n in counts.items()}
+        yield from state.run_trials(proposed)
         climbing = {
             s for s in state.active if not suggested[s] or s.best > _LEAST_STEP_GAIN * before[s]
         }

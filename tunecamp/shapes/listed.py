@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from tunecamp.files import check_limit, quoted, write_atomically
 from tunecamp.shapes.ops.conv import ConvShape
 from tunecamp.shapes.problem import Shape
 
-Op: TypeAlias = Literal["conv_fwd", "conv_bwd_data", "conv_bwd_weight", "gemm"]
+Op: TypeAlias = str
+"""`conv_fwd`, `conv_bwd_data`, `conv_bwd_weight`, `gemm`, or the name of an added operator."""
 
 _BACKWARD_OPS: tuple[Op, ...] = ("conv_bwd_data", "conv_bwd_weight")
 CONV_OPS: tuple[Op, ...] = ("conv_fwd", *_BACKWARD_OPS)

@@ -8,18 +8,10 @@ import hashlib
 from collections.abc import Mapping
 
 _LAYOUTS = {
-    "EntryId": ("section", "key"),
-    "Pick": ("candidates", "donor_failure", "unmeasured", "remark", "suspicion"),
-    "Rule": ("name", "min_gain", "max_loss", "repeats", "controls", "fallback", "min_votes"),
-    "Search": (
-        "strategy",
-        "coarse_shapes",
-        "finalists",
-        "sample",
-        "refine_steps",
-        "neighbours",
-        "seed",
-    ),
+    "EntryId": "section key",
+    "Pick": "candidates donor_failure unmeasured remark suspicion",
+    "Rule": "name min_gain max_loss repeats controls fallback min_votes",
+    "Search": "strategy coarse_shapes finalists sample refine_steps neighbours seed",
 }
 """The name under which each kind of object is hashed, and the attributes that are hashed."""
 
@@ -35,7 +27,7 @@ def short_hash(*parts: object) -> str:
 
 def spelled(kind: str, value: object) -> str:
     """The text by which an object is hashed. `kind` is one of the names in `_LAYOUTS`."""
-    fields = ", ".join(f"{name}={_text(getattr(value, name))}" for name in _LAYOUTS[kind])
+    fields = ", ".join(f"{name}={_text(getattr(value, name))}" for name in _LAYOUTS[kind].split())
     return _Verbatim(f"{kind}({fields})")
 
 

@@ -1,8 +1,11 @@
 """The stored form of one measurement."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from tunecamp.jobs import Key, Spacing, Stage, Status
+
+_key_fields = attrgetter(*Key._fields)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -82,12 +85,4 @@ class Row:
     @property
     def key(self) -> Key:
         """The key of the job that this row answers."""
-        return Key(
-            self.stage,
-            self.family,
-            self.problem,
-            self.config,
-            self.donor_config,
-            self.repeat,
-            self.serial,
-        )
+        return Key(*_key_fields(self))

@@ -107,9 +107,6 @@ def describe_routes(families: Mapping[str, Family], name: str, problem: Problem)
     router = families[name]
     assert isinstance(router, Router)
     return {
-        route: [
-            {"family": family, **describe_problem(families[family], stage)}
-            for family, stage in stages
-        ]
+        route: [{"family": f, **describe_problem(families[f], stage)} for f, stage in stages]
         for route, stages in router.routes(problem).items()
     }

@@ -46,7 +46,7 @@ class TorchOperator(Family):
 
 def _run_known_operator(problem: Problem, tensors: Tensors) -> torch.Tensor:
     """Runs the first known operator that fits the tensors."""
-    for operator in operators():
+    for operator in operators().values():
         if (result := operator.run_torch(problem.shape, tensors)) is not None:
             return result
     raise Unsupported("torch's operator is not known; give the family a `torch_operator` method")

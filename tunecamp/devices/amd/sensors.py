@@ -16,11 +16,8 @@ class AmdSmiSensors(Sensors):
         if len(cards) > 1:
             # The bytes of HIP's UUID spell out the serial number of the card.
             serial = bytes.fromhex(uuid.replace("-", "")).decode().lower()
-            cards = [
-                card
-                for card in cards
-                if smi.amdsmi_get_gpu_asic_info(card)["asic_serial"].lower().endswith(serial)
-            ]
+            info = smi.amdsmi_get_gpu_asic_info
+            cards = [card for card in cards if info(card)["asic_serial"].lower().endswith(serial)]
         (self._card,) = cards
         version = or_none(lambda: smi.amdsmi_get_gpu_driver_info(self._card)["driver_version"])
         self.driver = str(version or "unknown")

@@ -6,13 +6,13 @@ Everything here raises ValueError with the reason why the entry is skipped.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 from tunecamp.files import quoted
 from tunecamp.readers.numbers import integer
 from tunecamp.readers.shape_lists.fields import PAIRS, Fields, fields_of
 from tunecamp.readers.text import by_spelling, fold
 from tunecamp.shapes.listed import NOT_SIZES, Listed, Op, dtype_named, gemm_dtype
+from tunecamp.shapes.ops import operators
 from tunecamp.shapes.ops.conv import ConvShape, same_padding
 from tunecamp.shapes.ops.gemm import GEMM_LAYOUTS, gemm_layout, gemm_shape
 from tunecamp.shapes.problem import Shape
@@ -113,11 +113,13 @@ def plain_whole(text: str) -> int:
 
 def _with_details(listed: Listed, op: str | None, dtype: str | None, layout: str | None) -> Listed:
     """The problem with the operation, dtype and layout that the user's words name."""
-    if op:
+    if op and fold(op) not in _OPS and (added := operators().get(op.lower())):
+        listed = replace(listed, op=added.name, shape=added.normalised(listed.shape))
+    elif op:
         named = _OPS.get(fold(op))
         if named is None or listed.op is None or (named == "gemm") != (listed.op == "gemm"):
             raise ValueError(f"the operation {quoted(op)} does not fit these sizes")
-        listed = replace(listed, op=cast("Op", named))
+        listed = replace(listed, op=named)
     if dtype:
         listed = replace(listed, dtype=_dtype(listed.op, dtype))
     return replace(listed, layout=_layout(listed.op, layout)) if layout else listed
@@ -129,7 +131,7 @@ def _dtype(op: Op | None, word: str) -> str:
     except ValueError:
         # A user's own family may take any dtype that torch has.
         name = word.lower().removeprefix("torch.")
-        if op is None and re.fullmatch(r"bool|(float|u?int|complex)\d\w*", name):
+        if op not in _OPS.values() and re.fullmatch(r"bool|(float|u?int|complex)\d\w*", name):
             return name
         raise
 
@@ -144,7 +146,7 @@ def _operand_dtype(entry: _Entry) -> str | None:
 
 
 def _layout(op: Op | None, word: str) -> str:
-    if op is None:
+    if op not in _OPS.values():
         return word.lower()
     known = {name: name for name in GEMM_LAYOUTS} if op == "gemm" else _CONV_LAYOUTS
     if fold(word) not in known:

@@ -57,18 +57,24 @@ class Operator(ABC):
         return None
 
 
-def operators(op: str | None = None) -> list[Operator]:
-    """The operator named `op` or, if there is no such one, every operator that is installed."""
-    known = extensions(__name__, "OPERATOR")
-    return [known[op]] if op in known else list(known.values())
+def operators() -> Mapping[str, Operator]:
+    """Every operator that is installed, by name."""
+    return extensions(__name__, "OPERATOR")
+
+
+def operator_of(shape: Mapping[str, int], op: str | None = None) -> Operator | None:
+    """The first operator that the sizes describe. If `op` names an operator, no other is tried."""
+    known = operators()
+    for operator in [known[op]] if op and op in known else known.values():
+        with suppress(ValueError):
+            operator.normalised(shape)
+            return operator
+    return None
 
 
 def normalised(shape: Mapping[str, int]) -> Shape:
     """The shape with its operator's defaults filled in, or as it is if no operator knows it."""
-    for operator in operators():
-        with suppress(ValueError):
-            return operator.normalised(shape)
-    return Shape(shape)
+    return operator.normalised(shape) if (operator := operator_of(shape)) else Shape(shape)
 
 
 def derived_sizes(shape: Mapping[str, int], op: str | None = None) -> Mapping[str, int]:
@@ -76,7 +82,5 @@ def derived_sizes(shape: Mapping[str, int], op: str | None = None) -> Mapping[st
 
     `op` names the operator, where the shape's source says which it is.
     """
-    for operator in operators(op):
-        with suppress(ValueError):
-            return operator.derived_sizes(operator.normalised(shape))
-    return shape
+    operator = operator_of(shape, op)
+    return operator.derived_sizes(operator.normalised(shape)) if operator else shape
