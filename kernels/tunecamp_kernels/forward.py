@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import torch
 import triton
@@ -15,6 +16,8 @@ from tunecamp_kernels.conv import depthwise
 from tunecamp_kernels.conv.layer import FusedRun, Layer, Run, memory_format
 from tunecamp_kernels.device import INTERPRETER, Device, current_device
 from tunecamp_kernels.line import launch as line
+
+Compute: TypeAlias = Callable[[torch.Tensor, torch.Tensor, "torch.Tensor | None"], torch.Tensor]
 
 
 def forward(
@@ -30,17 +33,33 @@ def forward(
     tables: str | None,
 ) -> torch.Tensor:
     """A batch in one or two dimensions. `padding` is that before each, then that after each."""
-    if x.is_cuda and x.get_device() != torch.cuda.current_device():
-        with torch.cuda.device(x.device):
-            return forward(
-                x, w, bias, stride, padding, dilation, groups, layout, activation, tables
-            )
-    compute = _prepare(
+    options = (stride, padding, dilation, groups, layout, activation, tables)
+    return prepare(x, w, bias, *options)(x, w, bias)
+
+
+def prepare(
+    x: torch.Tensor,
+    w: torch.Tensor,
+    bias: torch.Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    layout: str,
+    activation: str | None,
+    tables: str | None,
+) -> Compute:
+    """`forward` as a function of any operands with these sizes, strides, dtypes and devices."""
+    return _prepare(
         *(operand(x), operand(w), None if bias is None else operand(bias)),
         *(tuple(stride), tuple(padding), tuple(dilation), groups, layout, w.is_contiguous()),
-        *(activation, tables or os.environ.get("TUNECAMP_TABLES") or None),
+        *(activation, named_tables(tables)),
     )
-    return compute(x, w, bias)
+
+
+def named_tables(tables: str | os.PathLike[str] | None = None) -> str | None:
+    """The folder that the caller or the environment names. None stands for the shipped tables."""
+    return (tables and os.fspath(tables)) or os.environ.get("TUNECAMP_TABLES") or None
 
 
 def check_device(device: torch.device) -> None:
@@ -78,12 +97,14 @@ def _prepare(
     w_contiguous: bool,
     activation: str | None,
     tables: str | None,
-) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]:
+) -> Compute:
     """What is kept holds sizes and binaries, and never a tensor's values."""
     size = output_size(x, w, bias, stride, padding, dilation, groups)
     _, dtype, where = x
     check_device(where)
-    device = current_device()
+    gpu = where.index if where.type == "cuda" else -1  # A negative index selects no GPU.
+    with torch.cuda.device(gpu):
+        device = current_device()
     if device == INTERPRETER and dtype == torch.bfloat16:
         raise RuntimeError("Triton's interpreter multiplies bf16 wrongly; use torch.float16")
     strides = torch.empty(size, device="meta", memory_format=memory_format(layout)).stride()
@@ -107,6 +128,9 @@ def _prepare(
     x_order, w_order = memory_format(layer.x_layout), memory_format(layer.w_layout)
 
     def compute(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        if gpu >= 0 and gpu != torch._C._cuda_getDevice():
+            with torch.cuda.device(gpu):
+                return compute(x, w, bias)
         y = x.new_empty_strided(size, strides)
         run(dense(x, x_order), dense(w, w_order), None if bias is None else dense(bias), y)
         return y

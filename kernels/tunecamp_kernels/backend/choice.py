@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tunecamp_kernels.backend import runtime
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.forward import named_tables
 
 _log = logging.getLogger(__package__)
 _cuda: Any = torch.cuda  # Its graph and event classes are not annotated in every release.
@@ -76,7 +77,7 @@ def is_faster(match: Match) -> bool:
     case = Case.of(match)
     if case.device.type != "cuda":
         return True
-    ours_us, torch_us = _measure(case, runtime.named_tables(), torch.backends.cudnn.benchmark)
+    ours_us, torch_us = _measure(case, named_tables(), torch.backends.cudnn.benchmark)
     _log.info("%s: %.1f µs, against torch's %.1f µs", case, ours_us, torch_us)
     return ours_us <= torch_us
 

@@ -17,6 +17,7 @@ from torch._inductor.select_algorithm import extern_kernels
 
 from tunecamp_kernels.backend import folding, group_norm, runtime
 from tunecamp_kernels.backend.matching import NCHW, NHWC, Axes, Match
+from tunecamp_kernels.forward import named_tables
 from tunecamp_kernels.tiling import round_up
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -68,7 +69,7 @@ def convolution(
         *(runtime.convolve, layout, _channels_last(x)),
         _require.realize_input(w) if packs else _channels_last(w),
         *(_contiguous(scale), _contiguous(bias), residual),
-        *(tuple(match.geometry), match.activation, runtime.named_tables()),
+        *(tuple(match.geometry), match.activation, named_tables()),
     )
     return _permuted(ir.TensorBox.create(call), match.axes)
 

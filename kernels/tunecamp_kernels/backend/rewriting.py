@@ -14,8 +14,9 @@ from torch._inductor import pattern_matcher
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._inductor.decomposition import select_decomp_table
 
-from tunecamp_kernels.backend import choice, folding, group_norm, lowering, matching, runtime
+from tunecamp_kernels.backend import choice, folding, group_norm, lowering, matching
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.forward import named_tables
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -42,7 +43,7 @@ class FuseConvolutions(CustomGraphPass):
         """Inductor's cache keeps the measured choices for as long as this stays the same."""
         if self._earlier:
             return None  # Nothing is cached, since nothing tells when that pass changes.
-        tables = runtime.named_tables()
+        tables = named_tables()
         files = [*_PACKAGE.rglob("*.py"), *Path(tables or _PACKAGE).rglob("*.json")]
         state = (self._measure, tables, torch.backends.cudnn.benchmark)
         return get_hash_for_files(tuple(sorted(map(str, files))), repr(state))

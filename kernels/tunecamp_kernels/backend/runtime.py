@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,11 +21,6 @@ class Geometry(NamedTuple):
     padding: tuple[int, ...] = (0, 0)
     dilation: tuple[int, ...] = (1, 1)
     groups: int = 1
-
-
-def named_tables() -> str | None:
-    """The folder of tables that the environment names. None stands for the shipped ones."""
-    return os.environ.get("TUNECAMP_TABLES") or None
 
 
 def convolve(

@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tunecamp.errors import InputError
 from tunecamp.shapes import ConvShape
-from tunecamp_kernels import configs, conv2d, router
+from tunecamp_kernels import configs, conv2d, dispatch, router
 from tunecamp_kernels.conv import gather, layer, pack, split, winograd
 from tunecamp_kernels.device import current_device
 from tunecamp_kernels.tiling import ACTIVATIONS
@@ -53,7 +53,7 @@ def check(x, w, bias=None, **options):
 @settings(max_examples=40)
 @given(
     channels=st.sampled_from(
-        [(20, 24, 1), (3, 8, 1), (1, 1, 10), (1, 2, 5), (18, 3, 2), (1, 5, 1)]
+        [(20, 24, 1), (3, 8, 1), (1, 1, 10), (1, 2, 5), (18, 3, 2), (1, 5, 1), (4, 4, 4)]
     ),
     filter_=st.sampled_from([(3, 3), (1, 1), (2, 4), (1, 5)]),
     geometry=st.sampled_from([(1, "same"), (1, "valid"), (2, 1), ((1, 3), (0, 2))]),
@@ -150,8 +150,28 @@ def test_an_update_that_no_version_counter_sees_takes_effect(randn, mode):
         check(x, w)
 
 
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (lambda x, w, bias: conv2d(x, w, bias, 1.0), TypeError),
+        (lambda x, w, bias: conv2d(x, w, bias[:4]), RuntimeError),
+        (lambda x, w, bias: conv2d(x, w.float(), bias), RuntimeError),
+        (lambda x, w, bias: conv2d(x, w, bias, activation="tanh"), ValueError),
+    ],
+    ids=["stride", "bias", "dtype", "activation"],
+)
+def test_a_call_that_was_accepted_does_not_excuse_a_similar_one(randn, change, error):
+    operands = randn(1, 16, 4, 4), randn(8, 16, 1, 1), randn(8)
+    check(*operands)
+    with pytest.raises(error):
+        change(*operands)
+
+
+@pytest.mark.parametrize("short", [False, True])
 @pytest.mark.parametrize(("padding", "activation"), [(1, None), ("same", "silu")])
-def test_gradients_reach_every_argument(randn, padding, activation):
+def test_gradients_reach_every_argument(randn, monkeypatch, padding, activation, short):
+    monkeypatch.setattr(dispatch, "_is_short", lambda *_: short)
+    monkeypatch.setattr(dispatch, "_CALLS", {})
     ours = [t.requires_grad_() for t in (randn(2, 8, 5, 5), randn(6, 4, 2, 3), randn(6))]
     theirs = [tensor.requires_grad_() for tensor in in_float64(*ours)]
     conv2d(*ours, padding=padding, groups=2, activation=activation).square().mean().backward()
