@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tunecamp.family import Config, Problem
 from tunecamp.tables import EntryId, Table, read_tables
-from tunecamp_kernels.conv import search
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.families import BY_NAME
-from tunecamp_kernels.families.direct import GemmFamily
+from tunecamp_kernels.families.direct import GemmFamily, LayerFamily
+from tunecamp_kernels.families.groups import Grouped
 
 ROUTING_FAMILY = "conv_3x3_nchw"
 SHIPPED = Path(__file__).parent / "tables"
@@ -25,7 +25,7 @@ class UntunedWarning(UserWarning):
 
 def portable(family: str, m: int) -> Config:
     """The starter donor's config, which fits any GPU."""
-    if not isinstance(BY_NAME[family], GemmFamily):
+    if not isinstance(BY_NAME[family], GemmFamily) or isinstance(BY_NAME[family], Grouped):
         return BY_NAME[family].default or {}
     blocks = (32, 32, 64) if m <= 256 else (64, 64, 64) if m <= 4096 else (128, 64, 32)
     return Tiles(*blocks).config
@@ -34,10 +34,7 @@ def portable(family: str, m: int) -> Config:
 def adapted(name: str, problem: Problem, config: Config, device: Device) -> Config:
     """What is launched for a config that came from a bucket."""
     family = BY_NAME[name]
-    if not isinstance(family, GemmFamily):
-        return config
-    tiles = Tiles.of(config, device)
-    return search.adapted(family.layer(problem), tiles, family.scope, device).config
+    return family.adapted(problem, config, device) if isinstance(family, LayerFamily) else config
 
 
 class Configs:

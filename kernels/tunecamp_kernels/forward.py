@@ -14,6 +14,7 @@ from tunecamp_kernels import configs, router
 from tunecamp_kernels.arguments import DTYPES, Operand, operand, output_size
 from tunecamp_kernels.conv import depthwise
 from tunecamp_kernels.conv.layer import FusedRun, Layer, Run, memory_format
+from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.device import INTERPRETER, Device, current_device
 from tunecamp_kernels.line import launch as line
 
@@ -78,7 +79,7 @@ def plan_2d(layer: Layer, dtype: str, tables: str | None, device: Device) -> Fus
 def _plan_1d(layer: Layer, tables: str | None, device: Device) -> Run:
     if depthwise.serves(layer):
         # One channel would fill a sixteenth of a matrix product's step.
-        return depthwise.plan(layer, device)
+        return depthwise.plan_plain(layer, Stencil(), device)
     table = configs.tables_for(tables, device.name).get(line.FAMILY)
     entry = table.lookup(layer.shape.shape.key, layer.M, ()) if table else None
     return line.plan(layer, table.entries[entry] if table and entry else line.PORTABLE, device)

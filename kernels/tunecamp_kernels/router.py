@@ -8,6 +8,7 @@ from tunecamp.family import Config, Problem, Shape
 from tunecamp_kernels.configs import ROUTING_FAMILY, Configs
 from tunecamp_kernels.conv import cost, depthwise, implicit_gemm, narrow, pack, search, winograd
 from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
+from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.families import BY_NAME
@@ -20,7 +21,8 @@ _FAMILIES = {
     "direct": (ROUTING_FAMILY,),
     "cblocked": ("conv_prepack", "conv_3x3_cblocked"),
     "winograd": ("conv_wino_f4x3_input", "conv_wino_f4x3_gemm", "conv_wino_f4x3_output"),
-    "depthwise": (),
+    "depthwise": ("conv_depthwise_{layout}",),
+    "grouped": ("conv_grouped_{layout}",),
 }
 _MOST_WINOGRAD_ELEMENTS = 1 << 30
 """Bounds the temporary tensors, which are 2.25 times the input and the output, to 2 GiB."""
@@ -30,6 +32,8 @@ def eligible(layer: Layer, dtype: str, device: Device) -> list[str]:
     """The routes that can run `layer`. The first is the one taken without a routing pin."""
     if depthwise.serves(layer):
         return ["depthwise"]
+    if pack.has_small_groups(layer):
+        return ["grouped"]
     if layer.taps == 1:
         return ["1x1"]
     if (layer.R, layer.S) != (3, 3) or (layer.groups > 1 and layer.x_layout == "nchw"):
@@ -54,17 +58,23 @@ def _winograd_wins(layer: Layer, device: Device) -> bool:
     # With fewer channels the transforms' traffic alone outlasts the direct product.
     if min(layer.C, layer.K) < 128:
         return False
-    products = search.ranked(winograd.product(layer), search.Scope(), device)[0].estimate_us
-    direct = search.ranked(layer, search.Scope(packs=True), device)[0].estimate_us
+    products = _least_us(winograd.product(layer), search.Scope(), device)
+    direct = _least_us(layer, search.Scope(packs=True), device)
     # Winograd loses some accuracy, so it has to win by more than the estimates' error.
     return cost.winograd_us(layer, products) < 0.9 * direct
+
+
+def _least_us(layer: Layer, scope: search.Scope, device: Device) -> float:
+    """The estimates of the pingpong path are not fitted, so they do not decide a route."""
+    candidates = search.ranked(layer, scope, device)
+    return min(each.estimate_us for each in candidates if each.tiles.PATH != "pingpong")
 
 
 def stages(route: str, layer: Layer, dtype: str) -> list[tuple[str, Problem]]:
     """The families that `route` launches, each with the problem that its table is asked for."""
     found = []
-    for name in _FAMILIES[route]:
-        shape = layer.shape.shape
+    for pattern in _FAMILIES[route]:
+        name, shape = pattern.format(layout=layer.x_layout), layer.shape.shape
         if name == "conv_prepack":
             shape = Shape(N=layer.N, C=layer.C, H=layer.H, W=layer.W, CB=CHANNEL_BLOCK)
         layout = layer.x_layout if BY_NAME[name].layouts else None
@@ -75,7 +85,7 @@ def stages(route: str, layer: Layer, dtype: str) -> list[tuple[str, Problem]]:
 def plan_route(route: str, layer: Layer, configs: Sequence[Config], device: Device) -> FusedRun:
     """`configs` has one for each stage."""
     if route == "depthwise":
-        return depthwise.plan(layer, device)
+        return depthwise.plan(layer, Stencil.of(configs[0]), device)
     if route == "winograd":
         multiply = implicit_gemm.plan(winograd.product(layer), Tiles.of(configs[1], device), device)
         return winograd.plan(layer, configs[0], multiply, configs[2], device)

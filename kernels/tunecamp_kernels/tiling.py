@@ -14,7 +14,10 @@ from tunecamp_kernels.device import Device
 
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "hardswish", "hardsigmoid", "sigmoid")
 _SHORT_FLOPS = 10**9
+DIVIDEND_BITS = 30
 TRITON_RELEASE = tuple(int(part) for part in triton.__version__.split(".")[:2])
+OLDEST_KNOWN, NEWEST_KNOWN = (3, 6), (3, 9)
+"""The releases against whose Gluon and launcher the package is tested."""
 LAST_AXIS_FIRST = tl.constexpr(TRITON_RELEASE >= (3, 7))
 """Which axis of a tile neighbouring threads take, where the compiler sees no contiguous one.
 
@@ -65,11 +68,6 @@ def needs_int64(*elements: int) -> bool:
     return max(elements) >= 2**30
 
 
-def runs_gluon(device: Device) -> bool:
-    """Whether the Hopper kernels can be built. Gluon is experimental, and changes with releases."""
-    return device.hopper and TRITON_RELEASE in ((3, 6), (3, 7))
-
-
 def overlap_options(device: Device, next_flops: int = 0) -> dict[str, int]:
     """Launch options for a kernel that calls `await_inputs`.
 
@@ -111,6 +109,47 @@ def index(value, INT64: tl.constexpr):
     if INT64:
         value = value.to(tl.int64)
     return value
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """(factor, shift), such that n · factor >> shift is n // divisor for every n below 2³⁰.
+
+    Rounding the factor up adds less than n / 2^shift to the quotient. That is under 1 / divisor,
+    so it never reaches the next integer. A division would cost some twenty instructions a pixel.
+    """
+    shift = DIVIDEND_BITS + (divisor - 1).bit_length()
+    return -(-(1 << shift) // divisor), shift
+
+
+@triton.jit
+def quotient(n, factor, shift):
+    """n // divisor, from the divisor's `reciprocal`."""
+    # Widened from unsigned halves, the product is one instruction.
+    product = n.to(tl.uint32).to(tl.uint64) * factor.to(tl.uint32).to(tl.uint64)
+    return (product >> shift.to(tl.uint64)).to(tl.int32)
+
+
+def divider(divisor: int) -> int:
+    """The divisor's `reciprocal` as one argument of a kernel, for `divide`."""
+    factor, shift = reciprocal(divisor)
+    return shift << 32 | factor
+
+
+@triton.jit
+def divide(n, divisor, by):
+    """divmod(n, divisor), where `by` is the divisor's `divider`. A 32-bit `n` must be below 2³⁰.
+
+    A kernel's true divisions are a chain of slow instructions before its first load. Four of them
+    take longer than that load.
+    """
+    whole = n // divisor if n.dtype == tl.int64 else quotient(n, by, by >> 32)
+    return whole, n - whole * divisor
+
+
+@triton.jit
+def within(position, size):
+    """0 ≤ position < size in one comparison: without its sign, a negative position is huge."""
+    return position.to(tl.uint32) < size.to(tl.uint32)
 
 
 @triton.jit

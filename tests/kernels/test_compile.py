@@ -10,7 +10,7 @@ from tunecamp.shapes import ConvShape
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
 from tunecamp_kernels import FAMILIES
-from tunecamp_kernels.conv import depthwise, implicit_gemm
+from tunecamp_kernels.conv import implicit_gemm
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import current_device
@@ -35,9 +35,10 @@ def launches(name, shape, config, layout=None, target="sm_90", dtype="fp16", com
 @pytest.mark.parametrize("target", ARCHITECTURES)
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_every_family_compiles_with_an_amd_option_in_its_config(family, target):
-    shape = conv(64, 16, 64, 1 if family.name == "conv_1x1" else 3)
+    groups = 64 if "depthwise" in family.name else 4 if "grouped" in family.name else 1
+    shape = conv(64, 16, 64, 1 if family.name == "conv_1x1" else 3, groups=groups)
     config = {**family.default, "waves_per_eu": 2}
-    (launch,) = launches(family.name, shape, config, target=target, dtype=family.dtypes[-1])
+    launch = launches(family.name, shape, config, target=target, dtype=family.dtypes[-1])[-1]
     assert launch.kernel.metadata.shared <= TARGETS[target].shared_bytes
     if "GROUP_SIZE_M" in config:
         assembly = launch.kernel.asm["ptx" if target == "sm_90" else "amdgcn"]
@@ -48,15 +49,18 @@ def test_every_family_compiles_with_an_amd_option_in_its_config(family, target):
 def test_the_kernels_around_the_product_compile(target):
     packed = launches("conv_general", conv(64, 8, 64), {"PACK": 1, "SPLIT_K": 2}, "nchw", target)
     narrow = launches("conv_general", conv(64, 8, 3), {"PATH": "narrow"}, "nhwc", target)
-    layer = Layer.of(conv(16, 8, 16, groups=16), "nhwc")._replace(activation="gelu")
-    x = torch.empty(1024, dtype=torch.float16, device="meta")
-    own = replay(
-        lambda: depthwise.plan(layer, current_device())(x, x, x, x), TARGETS[target], compile=True
-    )
-    assert [launch.kernel.name for launch in packed + narrow + own] == [
+    merged = launches("conv_grouped_nhwc", conv(64, 8, 64, groups=16), {}, "nhwc", target)
+    assert [launch.kernel.name for launch in packed + narrow + merged] == [
         *("_pack_kernel", "_gather_kernel", "_sum_kernel"),
-        *("_gather_kernel", "_add_taps_kernel", "_depthwise_kernel"),
+        *("_gather_kernel", "_add_taps_kernel", "_pack_kernel", "_gather_kernel"),
     ]
+
+
+@pytest.mark.slow
+def test_a_first_layer_reaches_the_patch_path_by_space_to_depth():
+    config = {**PATCH, "BLOCK_M": 128, "PACK": 2}
+    found = launches("conv_general", conv(3, 224, 64, 7, sh=2, sw=2), config, "nchw")
+    assert [launch.kernel.name for launch in found] == ["_space_to_depth_kernel", "patch_kernel"]
 
 
 @pytest.mark.parametrize(

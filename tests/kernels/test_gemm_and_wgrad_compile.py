@@ -14,8 +14,8 @@ from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
 from tunecamp_kernels.studies.gemm.family import Gemm
 from tunecamp_kernels.studies.products import split_count
-from tunecamp_kernels.studies.wgrad.addresses import reciprocal
 from tunecamp_kernels.studies.wgrad.family import SPLIT_K, WeightGradient
+from tunecamp_kernels.tiling import reciprocal
 
 pytestmark = pytest.mark.slow
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
 from triton.runtime.jit import JITFunction
 
 from tunecamp.shapes import ConvShape
@@ -80,6 +81,54 @@ def test_a_later_call_launches_what_triton_would_without_asking_it(driver, path)
         run(*later)
     planned(path)(*later)
     assert driver.launches[0] != driver.launches[1] == driver.launches[2]
+
+
+@pytest.mark.parametrize("path", ["gather", "patch"])
+def test_the_call_that_is_kept_is_the_one_that_tritons_own_launcher_makes(driver, path):
+    """Only Triton's C functions are stand-ins here."""
+    native = driver.launch = mock.Mock()
+    driver.fill_tma_descriptor = driver.fill_tma_descriptor_tiled = lambda *fields: fields
+    driver.build_signature_metadata, driver.launcher_cls = tuple, nvidia.CudaLauncher
+    stand_ins = {
+        "compile_module_from_src": lambda **_: driver,
+        "library_dirs": list,
+        "PyKernelArg": lambda **fields: str(fields),
+    }
+    with mock.patch.multiple(nvidia, create=True, **stand_ins):
+        run, first, later = planned(path), operands(), operands()
+        for tensors in (first, later, first):
+            run(*tensors)
+        with mock.patch.object(nvidia.CudaLauncher, "__call__", side_effect=AssertionError):
+            run(*later)
+        driver.stream = 2
+        run(*later)
+    through_triton, recorded, again, kept, elsewhere = (
+        list(flattened(call.args)) for call in native.call_args_list
+    )
+    assert through_triton == again != recorded == kept
+    assert elsewhere == [*kept[:3], 2, *kept[4:]]
+    gone = weakref.ref(later.pop())
+    assert gone() is None
+
+
+def flattened(argument):
+    """Triton passes its empty hooks and the data for them, where a kept call has None."""
+    if isinstance(argument, tuple | list):
+        for each in argument:
+            yield from flattened(each)
+    else:
+        yield None if type(argument).__name__ in ("HookChain", "LazyDict") else seen(argument)
+
+
+def test_a_profilers_hook_sees_a_launch_that_has_run_before(driver):
+    run, tensors = planned(), operands()
+    run(*tensors)
+    with (
+        mock.patch.object(triton.knobs.runtime, "launch_enter_hook", print),
+        mock.patch.object(JITFunction, "__getitem__") as through_triton,
+    ):
+        run(*tensors)
+    assert through_triton.call_count == 1
 
 
 def test_descriptors_start_at_each_parity_and_keep_no_tensor_alive(driver):

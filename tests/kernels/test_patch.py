@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from tunecamp.shapes import ConvShape
 from tunecamp_kernels.conv import implicit_gemm, patch
 from tunecamp_kernels.conv.layer import Layer
-from tunecamp_kernels.conv.tiles import Tiles
+from tunecamp_kernels.conv.tiles import PATCH_PATHS, Tiles
 from tunecamp_kernels.device import Device
 
 HOPPER = Device("cuda", 90, 132, 232_448)
 
 
-def scheduled(layer, tiles):
-    fitted = implicit_gemm.fit(layer, tiles._replace(PATH="patch"), HOPPER)
-    assert fitted.tiles.PATH == "patch"
+def scheduled(layer, tiles, path="patch"):
+    fitted = implicit_gemm.fit(layer, tiles._replace(PATH=path), HOPPER)
+    assert fitted.tiles.reads_patches
     return patch.schedule(fitted.core, fitted.tiles, HOPPER)
 
 
@@ -30,14 +30,16 @@ def scheduled(layer, tiles):
     stages=st.integers(1, 8),
     layout=st.sampled_from(["nhwc", "nchw"]),
     residual=st.booleans(),
+    path=st.sampled_from(PATCH_PATHS),
 )
 def test_tiles_cover_the_output_and_never_overwrite_what_is_in_use(
-    size, taps, stride, blocks, stages, layout, residual
+    size, taps, stride, blocks, stages, layout, residual, path
 ):
     N, H, W = size
     layer = Layer.of(ConvShape(N, 136, H, W, 264, taps, taps, stride, stride, 1, 1), layout)
     layer = layer._replace(residual=residual)
-    plan, counts, tiles, resident, _ = scheduled(layer, Tiles(*blocks, PACK=1, num_stages=stages))
+    config = Tiles(*blocks, PACK=1, num_stages=stages)
+    plan, counts, tiles, resident, _ = scheduled(layer, config, path)
     patch_size = (plan.block_n, plan.columns, plan.rows, plan.images)
     for count, side, whole in zip(counts, patch_size, (264, layer.Q, layer.P, N), strict=True):
         assert (count - 1) * side < whole <= count * side
@@ -45,13 +47,23 @@ def test_tiles_cover_the_output_and_never_overwrite_what_is_in_use(
     # A slot is refilled at the first step of a later group, when the steps that lie `stages` or
     # more before it are complete. The last step that read the slot must be among those.
     assert plan.reuse - 1 <= plan.x_slots * plan.reuse - plan.stages
-    ring = plan.w_start + plan.stages * plan.w_pages
+    ring = plan.w_start + plan.w_slots * plan.w_pages
     assert ring <= plan.pages < HOPPER.shared_bytes // 1024
-    assert plan.scatter or plan.y_start >= ring or tiles <= resident * HOPPER.processors
+    single = tiles <= resident * HOPPER.processors and plan.consumers == 1
+    assert not plan.y_pages or plan.y_start >= ring or single
+    assert plan.y_start + plan.consumers * plan.y_pages <= plan.pages
     if residual and not plan.scatter:
         y_pages = blocks[0] * plan.block_n * 2 // 1024
-        assert ring <= plan.residual_start <= plan.pages - y_pages
+        assert ring <= plan.residual_start <= plan.pages - plan.consumers * y_pages
         assert plan.y_start >= ring and plan.residual_start - plan.y_start in (0, y_pages)
+
+
+@pytest.mark.parametrize(("K", "programs"), [(64, 264), (320, 260)])
+def test_a_program_that_keeps_its_weights_always_has_the_same_output_channels(K, programs):
+    layer = Layer.of(ConvShape(31, 128, 56, 56, K, 1, 1), "nhwc")
+    schedule = scheduled(layer, Tiles(128, 64, 64, num_stages=4))
+    assert schedule.plan.keeps_weights
+    assert patch._programs(schedule, HOPPER) == programs
 
 
 def test_a_batch_of_small_images_is_tiled_across_images():

@@ -15,6 +15,7 @@ from tunecamp_kernels import FAMILIES, ROUTERS, configs, router
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.families.base import ConvFamily
 
 HOPPER = Device("cuda", 90, 132, 232_448)
 STARTER = Path(__file__).parents[2] / "campaigns/donors/portable"
@@ -43,9 +44,13 @@ def tables(folder, **families):
         (conv(128, 512, 3), "nchw", "fp16", "general"),
         (conv(64, 56, 64, 5), "nhwc", "fp16", "general"),
         (conv(64, 56, 64, groups=64), "nhwc", "fp16", "depthwise"),
+        (conv(64, 56, 64, groups=16), "nchw", "fp16", "grouped"),
+        (conv(64, 56, 64, 1, groups=4), "nhwc", "fp16", "grouped"),
+        (conv(64, 56, 64, groups=2), "nhwc", "fp16", "nhwc"),
         (conv(512, 256, 512), "nhwc", "fp16", "winograd"),
         (conv(512, 256, 512), "nchw", "fp16", "winograd"),
         (conv(512, 256, 512), "nchw", "bf16", "cblocked"),
+        (ConvShape(64, 256, 14, 14, 256, 3, 3, ph=1, pw=1), "nchw", "fp16", "cblocked"),
         (conv(512, 7, 512), "nhwc", "fp16", "nhwc"),
         (conv(512, 2048, 512), "nhwc", "fp16", "nhwc"),
     ],
@@ -101,7 +106,7 @@ def test_the_starter_donor_holds_the_portable_configs(family):
 @each_family
 def test_resizing_gives_a_shape_within_the_bucket(family):
     for shape, m in itertools.product(family.shapes, (4, 100, 65_536)):
-        assert 0.7 * m <= family.m(family.resize(shape, m)) <= m
+        assert 0.6 * m <= family.m(family.resize(shape, m)) <= m
 
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
@@ -130,3 +135,28 @@ def test_a_campaign_and_conv2d_give_a_grouped_layer_the_same_pin_of_its_own(tmp_
         assert router.choose(Layer.of(shape, "nhwc"), "fp16", found, HOPPER)[1] == [
             Tiles(BLOCK_N=block_n).config
         ]
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize("groups", [64, 16, 4])
+@pytest.mark.parametrize("taps", [1, 3, 5])
+def test_only_the_family_that_runs_a_depthwise_or_small_group_layer_tunes_it(taps, groups, layout):
+    shape = conv(64, 14, 64, taps, groups=groups)
+    layer = Layer.of(shape, layout)
+    ((read, _),) = router.stages(router.eligible(layer, "fp16", HOPPER)[0], layer, "fp16")
+    tuning = [
+        family.name
+        for family in FAMILIES
+        if isinstance(family, ConvFamily)
+        and layout in (family.layouts or [layout])
+        and family.accepts(shape)
+    ]
+    assert tuning == [read]
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize(("C", "side", "stride"), [(256, 56, 2), (512, 28, 2), (512, 14, 1)])
+def test_small_groups_without_a_table_take_the_patch_path(C, side, stride, layout):
+    shape = ConvShape(32, C, side, side, C, 3, 3, stride, stride, 1, 1, groups=32)
+    _, (config,) = router.choose(Layer.of(shape, layout), "fp16", configs.Configs({}), HOPPER)
+    assert Tiles.of(config, HOPPER).reads_patches

@@ -67,7 +67,7 @@ def traces(steps, stages):
         "warpgroup_mma": multiply,
         "warpgroup_mma_wait": await_product,
         **dict.fromkeys(("_indices", "x_tile", "dy_tile", "dw_tile"), lambda *_: (0, 0)),
-        **dict.fromkeys(("_copy_layout", "taps", "await_inputs", "_barrier"), lambda *_: None),
+        **dict.fromkeys(("_copy_layout", "taps", "await_inputs", "barrier"), lambda *_: None),
     }
     plan = MagicMock(stages=stages, block_m=64, block_n=64, block_k=64)
     ring, place = [Ring(name) for name in ("x", "dy", "full", "empty")], (0, 0, 0, 0, 0, steps)

@@ -45,8 +45,8 @@ class Halves(Product):
 @pytest.mark.parametrize(
     ("family", "problem"),
     [
-        (BY_NAME["conv_general"], Problem(CONV, "fp16", "nhwc")),
-        (BY_NAME["conv_general"], Problem(CONV, "fp16", "nchw")),
+        (BY_NAME["conv_grouped_nhwc"], Problem(CONV, "fp16", "nhwc")),
+        (BY_NAME["conv_grouped_nchw"], Problem(CONV, "fp16", "nchw")),
         (Product(), Problem(Shape(M=3, N=4, K=5), "fp32")),
         (Halves(), Problem(Shape(M=4), "fp32")),
     ],

@@ -2,7 +2,8 @@
 
 The estimate orders candidates for a search, and adapts a bucket's config to a layer that no table
 knows. It never stands in for a measurement. The constants are a least-squares fit to the
-logarithms of 5,700 timings of 178 layers on an H200, whose median error is 8%.
+logarithms of 5,700 timings of 178 layers on an H200, whose median error is 8%. Those timings had
+neither the pingpong path nor kept weights, whose terms are guesses.
 """
 
 from __future__ import annotations
@@ -67,9 +68,10 @@ _US_PER_PACKED_WEIGHT_MB = 0.503
 _US_PER_PARTIAL_MB = 0.329
 _US_PER_TRANSFORMED_MB = 0.27
 _L2_MB = 30
+_DEEP_TERMS = 512
 
 
-def _bottleneck(*times: float) -> float:
+def bottleneck(*times: float) -> float:
     """A little more than the largest, because no two units overlap perfectly."""
     return float(sum(time**3 for time in times) ** (1 / 3))
 
@@ -91,7 +93,10 @@ class _Load(NamedTuple):
 def _patch_load(fit: Fit, device: Device) -> _Load:
     tiles, _, layer = fit
     plan, _, count, resident, _ = patch.schedule(layer, tiles, device)
-    loaded = plan.w_bytes + plan.x_bytes / plan.reuse
+    # A deep product that is cut into narrower tiles to keep its weights gains no time by that.
+    spared = plan.keeps_weights and (plan.block_n >= layer.K or layer.C * layer.taps < _DEEP_TERMS)
+    loaded = plan.x_bytes / plan.reuse
+    loaded += plan.w_bytes * (device.processors * resident / count if spared else 1)
     rows = loaded / min(128, 2 * tiles.BLOCK_K)
     straddling = 2 * layer.C % min(128, 2 * tiles.BLOCK_K) != 0
     # Persistent programs that share a processor may all have one tile more than the average.
@@ -143,14 +148,14 @@ def _gather_load(fit: Fit, device: Device) -> _Load:
 def _product_us(fit: Fit, device: Device) -> float:
     tiles, _, layer = fit
     m, n, k = tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K
-    rates, describe = (PATCH, _patch_load) if tiles.PATH == "patch" else (GATHER, _gather_load)
+    rates, describe = (PATCH, _patch_load) if tiles.reads_patches else (GATHER, _gather_load)
     load = describe(fit, device)
     together = min(load.waves, load.resident)
 
     # Each instruction multiplies 64 rows, and reads them and all columns from shared memory.
-    rows, columns = (min(m, n), max(m, n)) if tiles.PATH == "patch" and n >= 64 else (m, n)
+    rows, columns = (min(m, n), max(m, n)) if tiles.reads_patches and n >= 64 else (m, n)
     rows = max(rows, 16 * tiles.num_warps)
-    step = rates.step / together + _bottleneck(
+    step = rates.step / together + bottleneck(
         rates.per_mflop * 2e-6 * max(m, 64) * n * k,
         rates.per_operand_kib * cdiv(rows, 64) * (64 + columns) * k / 512,
         rates.per_loaded_kib * load.loaded_bytes / 1024,
@@ -159,13 +164,15 @@ def _product_us(fit: Fit, device: Device) -> float:
     )
     stored_bytes = m * n * (4 if tiles.SPLIT_K > 1 or tiles.PATH == "narrow" else 2)
     ends = (rates.tile + rates.per_stored_kib * stored_bytes / 1024) / together
+    if tiles.PATH == "pingpong" and load.waves > 1:
+        ends /= 2
     tile = load.steps * step + ends + rates.per_store_request * load.store_requests / 1000
 
     l2_mb = load.tiles * (load.steps * load.loaded_bytes + stored_bytes) / 1e6
     dram_mb = layer.least_bytes / 1e6 if layer.least_bytes > _L2_MB * 1e6 else 0
     start = rates.launch + rates.per_filled_kib * load.loaded_bytes / 1024
     start += rates.unshared_launch * (load.resident <= load.waves)
-    return start + _bottleneck(load.waves * tile, _US_PER_L2_MB * l2_mb, _US_PER_DRAM_MB * dram_mb)
+    return start + bottleneck(load.waves * tile, _US_PER_L2_MB * l2_mb, _US_PER_DRAM_MB * dram_mb)
 
 
 def estimate_us(fit: Fit, device: Device) -> float:

@@ -1,6 +1,8 @@
 """Convolution in which each output channel reads one input channel.
 
 There is no sum over channels for the tensor cores to do, so each thread adds up its own taps.
+The kernel here runs on any GPU, and loads an input anew for each tap. On Hopper, `stencil.py` takes
+its place.
 """
 
 from __future__ import annotations
@@ -8,7 +10,9 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from tunecamp_kernels.conv import stencil
 from tunecamp_kernels.conv.layer import FusedRun, Layer, fused_run
+from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
@@ -73,11 +77,20 @@ def serves(layer: Layer) -> bool:
     return layer.C == 1 and layer.groups > 1 and layer.K < 16 and layer.S <= _MOST_UNROLLED
 
 
-def plan(layer: Layer, device: Device) -> FusedRun:
+def plan(layer: Layer, config: Stencil, device: Device) -> FusedRun:
+    """Any config runs any layer: where the stencil kernel cannot take it, the plain one does."""
+    if stencil.serves(layer, device) and stencil.fits(layer, config):
+        return stencil.plan(layer, config, device)
+    return plan_plain(layer, config, device)
+
+
+def plan_plain(layer: Layer, config: Stencil, device: Device) -> FusedRun:
+    """Of the tile, only its area counts: it is a thread's share of the outputs."""
     planar = layer.x_layout == "nchw"
     channels = layer.groups * layer.K
-    block_n = 4 if planar else min(64, power_of_two(channels))
-    block_m = (512 if planar else 2048) // block_n
+    block_n = 4 if planar else min(config.BLOCK_C, power_of_two(channels))
+    area = min(32, power_of_two(config.TILE_H * config.TILE_W))
+    block_m = max(1, config.num_warps * area * (8 if planar else 32) // block_n)
     programs = cdiv(layer.M, block_m) * cdiv(channels, block_n)
     sizes = [getattr(layer, name) for name in _SIZES]
     constants = {
@@ -89,6 +102,7 @@ def plan(layer: Layer, device: Device) -> FusedRun:
         "INT64": layer.int64,
         "BLOCK_M": block_m,
         "BLOCK_N": block_n,
+        "num_warps": config.num_warps,
         **overlap_options(device),
     }
     return fused_run(Launcher(_depthwise_kernel, programs, *sizes, **constants))

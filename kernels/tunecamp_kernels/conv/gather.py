@@ -26,7 +26,8 @@ from tunecamp_kernels.tiling import (
     alignment,
     await_inputs,
     cdiv,
-    grouped_tile,
+    divide,
+    divider,
     index,
     needs_int64,
     outer,
@@ -34,14 +35,18 @@ from tunecamp_kernels.tiling import (
     scale_and_shift,
 )
 
-_SIZES = (*Layer._fields[: Layer._fields.index("groups") + 1], "steps", "split_steps", "group_m")
+_LAYER_SIZES = Layer._fields[: Layer._fields.index("groups") + 1]
+_SIZES = (
+    *(*_LAYER_SIZES, "steps", "split_steps", "group_m", "by_tiles", "by_groups", "by_band"),
+    *("by_group_m", "by_last_rows", "by_plane", "by_q", "by_c_blocks", "by_s"),
+)
 _BLOCK = tl.constexpr(CHANNEL_BLOCK)
 
 
 @triton.jit
-def _planar_offsets(m, plane, stride_n, ALIGN: tl.constexpr):
-    """Where pixels `m` lie in channel 0 of an NCHW tensor. Runs of ALIGN stay in one image."""
-    offsets = m // plane * stride_n + m % plane
+def _planar_offsets(image, pixel, stride_n, ALIGN: tl.constexpr):
+    """Where pixels lie in channel 0 of an NCHW tensor. Runs of ALIGN stay in one image."""
+    offsets = image * stride_n + pixel
     return tl.max_contiguous(tl.multiple_of(offsets, ALIGN), ALIGN)
 
 
@@ -49,6 +54,7 @@ def _planar_offsets(m, plane, stride_n, ALIGN: tl.constexpr):
 def _gather_kernel(
     x_ptr, w_ptr, bias_ptr, y_ptr, scale_ptr, residual_ptr,
     N, C, H, W, K, R, S, P, Q, sh, sw, ph, pw, dh, dw, groups, steps, split_steps, group_m,
+    by_tiles, by_groups, by_band, by_group_m, by_last_rows, by_plane, by_q, by_c_blocks, by_s,
     X_LAYOUT: tl.constexpr, W_LAYOUT: tl.constexpr, Y_LAYOUT: tl.constexpr,
     POINTWISE: tl.constexpr, FOLD_MIDDLE: tl.constexpr, FOLD_INNER: tl.constexpr,
     C_ALIGN: tl.constexpr, K_ALIGN: tl.constexpr, PLANE_ALIGN: tl.constexpr,
@@ -69,10 +75,15 @@ def _gather_kernel(
     # Programs are numbered (split, group, tile), all on the one grid axis that has no low limit.
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(K, BLOCK_N)
     program = index(tl.program_id(0), INT64)
-    tile_m, tile_n = grouped_tile(program % (tiles_m * tiles_n), tiles_m, tiles_n, group_m)
-    group = program // (tiles_m * tiles_n) % groups
-    split = program // (tiles_m * tiles_n) // groups
-    m = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)
+    part, tile = divide(program, tiles_m * tiles_n, by_tiles)
+    split, group = divide(part, groups, by_groups)
+    # Tiles walk down a band of `group_m` rows first, so that programs share operands in L2.
+    band, tile = divide(tile, group_m * tiles_n, by_band)
+    band_rows = tl.minimum(tiles_m - band * group_m, group_m)
+    by_rows = tl.where(band_rows == group_m, by_group_m, by_last_rows)
+    tile_n, tile_m = divide(tile, band_rows, by_rows)
+    m = (band * group_m + tile_m) * BLOCK_M + tl.arange(0, BLOCK_M)
+    image, in_image = divide(m, plane, by_plane)
     k = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)
     lanes = tl.arange(0, BLOCK_K)
 
@@ -86,13 +97,13 @@ def _gather_kernel(
 
     # `pixel` is the offset of the first tap, which may lie in the padding.
     if POINTWISE and X_PLANAR:
-        pixel = _planar_offsets(m, plane, stride_xn, PLANE_ALIGN)
+        pixel = _planar_offsets(image, in_image, stride_xn, PLANE_ALIGN)
     elif POINTWISE:
         pixel = m * stride_xw
     else:
-        top = m % plane // Q * sh - ph
-        left = m % plane % Q * sw - pw
-        pixel = m // plane * stride_xn + (top * W + left) * stride_xw
+        p, q = divide(in_image, Q, by_q)
+        top, left = p * sh - ph, q * sw - pw
+        pixel = image * stride_xn + (top * W + left) * stride_xw
         # Rows past M start below the image, so the test for padding masks them too.
         top = outer(tl.where(m < M, top, H), X_TURNED)
         left = outer(left, X_TURNED)
@@ -101,7 +112,9 @@ def _gather_kernel(
 
     first = split * split_steps
     c_blocks = tl.cdiv(C, BLOCK_K)
-    c0, s0, r0 = first % c_blocks * BLOCK_K, first // c_blocks % S, first // c_blocks // S
+    tap, block = divide(first, c_blocks, by_c_blocks)
+    r0, s0 = divide(tap, S, by_s)
+    c0 = block * BLOCK_K
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
     for step in range(first, tl.minimum(first + split_steps, steps)):
@@ -148,7 +161,7 @@ def _gather_kernel(
         acc = activate(acc, ACTIVATION).to(y_ptr.dtype.element_ty)
     y_ptr += split * M * groups * K
     if Y_PLANAR:
-        rows = _planar_offsets(m, plane, groups * K * plane, PLANE_ALIGN)
+        rows = _planar_offsets(image, in_image, groups * K * plane, PLANE_ALIGN)
         columns = channel * plane
     else:
         rows, columns = m * (groups * K), channel
@@ -182,8 +195,16 @@ def stage_bytes(tiles: Tiles) -> int:
 def plan(layer: Layer, tiles: Tiles, device: Device) -> FusedRun:
     """With SPLIT_K above 1, the output holds that many partial results, one after another."""
     total = steps(layer, tiles.BLOCK_K)
-    programs = cdiv(layer.M, tiles.BLOCK_M) * cdiv(layer.K, tiles.BLOCK_N) * layer.groups
-    sizes = (*layer[: len(_SIZES) - 3], total, cdiv(total, tiles.SPLIT_K), tiles.GROUP_SIZE_M)
+    tiles_m, tiles_n = cdiv(layer.M, tiles.BLOCK_M), cdiv(layer.K, tiles.BLOCK_N)
+    programs, group_m = tiles_m * tiles_n * layer.groups, min(tiles.GROUP_SIZE_M, tiles_m)
+    divisors = (
+        *(tiles_m * tiles_n, layer.groups, group_m * tiles_n, group_m, tiles_m % group_m or 1),
+        *(layer.P * layer.Q, layer.Q, cdiv(layer.C, tiles.BLOCK_K), layer.S),
+    )
+    sizes = (
+        *(*layer[: len(_LAYER_SIZES)], total, cdiv(total, tiles.SPLIT_K), group_m),
+        *map(divider, divisors),
+    )
     fold = (layer.R, layer.S) if layer.w_layout == "nchw" else (layer.S, layer.C)
     middle, inner = fold if folds(layer) else (0, 0)
     planar = layer.y_layout == "nchw"

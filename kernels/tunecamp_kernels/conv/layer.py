@@ -74,6 +74,13 @@ class Layer(NamedTuple):
     activation: str | None = None
     residual: bool = False
     """Whether a tensor like the output is added before the activation."""
+    batched: bool = False
+    """Whether the groups are a batch of matrix products, which are not merged however small."""
+    shared_channels: int = 0
+    """How many of a pixel's last channels are, in memory, the first of the next in its row.
+
+    Only the patch path reads such an input, which `space_to_depth` makes.
+    """
 
     @classmethod
     def of(cls, shape: ConvShape, layout: str) -> Layer:
@@ -120,11 +127,15 @@ class Layer(NamedTuple):
     @property
     def _pixel_elements(self) -> int:
         channels = round_up(self.C, CHANNEL_BLOCK) if self.x_layout == "nchwc" else self.C
-        return self.groups * channels
+        return self.groups * channels - self.shared_channels
+
+    @property
+    def row_elements(self) -> int:
+        return self.W * self._pixel_elements + self.shared_channels
 
     @property
     def x_elements(self) -> int:
-        return self.N * self.H * self.W * self._pixel_elements
+        return self.N * self.H * self.row_elements
 
     @property
     def w_elements(self) -> int:
@@ -150,7 +161,8 @@ class Layer(NamedTuple):
     def least_bytes(self) -> int:
         """One pass over the output, the weight and the input pixels that a stride does not skip."""
         pixels = self.N * min(self.H, self.P * self.R) * min(self.W, self.Q * self.S)
-        return 2 * (pixels * self.groups * self.C + self.w_elements + self.y_elements)
+        channels = self.groups * self.C - self.shared_channels
+        return 2 * (pixels * channels + self.w_elements + self.y_elements)
 
 
 def memory_format(layout: str) -> torch.memory_format:

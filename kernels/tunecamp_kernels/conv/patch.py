@@ -9,6 +9,12 @@ read overlapping windows of one taller patch, which is fetched once: that more t
 filter's input traffic from L2. With stride 2, each parity of row and column is a tensor of its own,
 in which a tap again reads a dense patch.
 
+On the `pingpong` path two groups of four warps, the consumers, take a program's tiles in turn. One
+multiplies while the other runs its epilogue, which pays where a tile has few steps.
+
+A program whose tiles all have the same output channels keeps their weights in shared memory, if
+they fit, and then fetches only patches.
+
 Shared memory is one pool of 1 KiB pages: the input slots, the weight stages, the output tile.
 A tile of the residual is fetched while the products run. It has pages of its own where those cost
 no resident program, and otherwise arrives in the output tile's, once the last store has left them.
@@ -24,20 +30,29 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer, fused_run
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.gluon_support import runs_gluon
 from tunecamp_kernels.launcher import Launcher
-from tunecamp_kernels.tiling import cdiv, overlap_options, power_of_two, runs_gluon
+from tunecamp_kernels.tiling import (
+    alignment,
+    cdiv,
+    divider,
+    overlap_options,
+    power_of_two,
+)
 
 _PAGE = 1024
 _BLOCK_RESERVE = 1024
 """Shared memory that the runtime keeps for each resident program."""
 _LONG_FLOPS = 4 * 10**9
+_RUN_TERMS = 13_000
+"""Weighs a short run of an NCHW output against the terms that each of its pixels sums."""
 _CACHED_BYTES = 2**24
 _BAND_CHANNELS = 2048
 _KEPT_DESCRIPTORS = 32
@@ -54,6 +69,9 @@ class Plan:
     block_n: int
     block_k: int
     stages: int
+    consumers: int
+    R: int
+    S: int
     stride: int
     reuse: int
     """The consecutive steps that read one input slot."""
@@ -62,18 +80,29 @@ class Plan:
     split: bool
     banded: bool
     """Whether all pixels are done for one band of output channels before the next."""
+    groups_first: bool
+    """Whether consecutive tiles are one patch of each group, so that they share cache lines."""
+    keeps_weights: bool
+    """Whether a program fetches weights only for its first tile."""
     integer: bool
     x_planar: bool
     x_blocked: bool
     y_planar: bool
     scatter: bool
+    y_vector: int
+    """The pixels that a thread stores together, if an NCHW output is transposed first; else 0."""
     x_swizzle: int
     x_slots: int
+    w_slots: int
     x_bytes: int
     w_bytes: int
-    row_pages: int
+    window_pages: int
+    """The part of an input slot that one step reads, where steps share a slot."""
+    tap_pages: int
+    """The distance between the windows of consecutive filter rows."""
     x_pages: int
     w_pages: int
+    y_pages: int
     w_start: int
     y_start: int
     residual_start: int
@@ -85,7 +114,7 @@ class Plan:
 class Schedule(NamedTuple):
     plan: Plan
     counts: tuple[int, int, int, int]
-    """Tiles along a band of output channels, columns, rows and images."""
+    """Tiles along a band of output channels (or the groups), columns, rows and images."""
     tiles: int
     resident: int
     """Programs that fit on one processor; 0 if not even one does."""
@@ -137,14 +166,15 @@ def _halo(layer: Layer, tiles: Tiles, row_pixels: int, rows: int) -> int:
 def _patch(layer: Layer, block_m: int, block_k: int) -> tuple[int, int, int]:
     """The (rows, images, columns) that cover the output in the fewest tiles and bytes."""
     tiles = Tiles(BLOCK_M=block_m, BLOCK_K=block_k)
+    # Each run of an NCHW row is a write of its own, which matters more beside a shallow product.
+    run_cost = max(2, _RUN_TERMS / (layer.C * layer.taps)) if layer.y_layout == "nchw" else 0.2
 
     def cost(patch: tuple[int, int, int]) -> float:
         rows, images, columns = patch
         count = cdiv(layer.P, rows) * cdiv(layer.N, images) * cdiv(layer.Q, columns)
         halo = _halo(layer, tiles, images * columns, rows)
         fetched = (rows + halo) / (rows * layer.R) if halo else 1
-        short_runs = (2 if layer.y_layout == "nchw" else 0.2) / columns
-        return count * (4 + fetched + short_runs)
+        return count * (4 + fetched + run_cost / min(columns, layer.Q, 32))
 
     if layer.x_layout == "nchw":
         return 1, 1, block_m
@@ -176,6 +206,31 @@ def _y_bytes(tiles: Tiles, integers: torch.dtype | None) -> int:
 def schedule(
     layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None
 ) -> Schedule:
+    """Weights are kept where that costs no resident program and no further round of tiles."""
+    usual = _schedule(layer, tiles, device, integers, keeps_weights=False)
+    programs = _programs(usual, device)
+    alone = layer.groups == 1 or usual.plan.groups_first
+    if not (alone and usual.tiles > programs >= usual.counts[0]):
+        return usual
+    if usual.plan.split or usual.plan.banded:
+        return usual
+    kept = _schedule(layer, tiles, device, integers, keeps_weights=True)
+    if kept.resident != usual.resident:
+        return usual
+    return (
+        kept if cdiv(kept.tiles, _programs(kept, device)) == cdiv(kept.tiles, programs) else usual
+    )
+
+
+def _programs(found: Schedule, device: Device) -> int:
+    """To keep its weights, a program must step over whole sets of output channels."""
+    programs = min(found.tiles, device.processors * found.resident)
+    return programs - programs % found.counts[0] if found.plan.keeps_weights else programs
+
+
+def _schedule(
+    layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None, keeps_weights: bool
+) -> Schedule:
     view = _flattened(layer)
     block_m, block_n, block_k = tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K
     rows, images, columns = _patch(view, block_m, block_k)
@@ -187,6 +242,7 @@ def schedule(
     )
     total = counts[0] * counts[1] * counts[2] * counts[3] * layer.groups * tiles.SPLIT_K
     band = _band(view, tiles) if total > device.processors else counts[0]
+    groups_first = layer.groups > 1 and counts[0] == 1 and layer.C <= CHANNEL_BLOCK
 
     halo = _halo(layer, tiles, images * columns, rows)
     reuse = layer.R if halo else 1
@@ -195,31 +251,42 @@ def schedule(
     row_bytes = 2 * images * columns * block_k
     x_bytes, w_bytes = (rows + halo) * row_bytes, 2 * block_n * block_k
     x_pages, w_pages = cdiv(x_bytes, _PAGE), cdiv(w_bytes, _PAGE)
-    ring = x_slots * x_pages + tiles.num_stages * w_pages
+    w_slots = cdiv(layer.C, block_k) * layer.taps if keeps_weights else tiles.num_stages
+    ring = x_slots * x_pages + w_slots * w_pages
     scatter = _scatters(view)
-    y_pages = 0 if scatter else cdiv(block_m * block_n * _y_bytes(tiles, integers), _PAGE)
+    rounded_once = tiles.SPLIT_K == 1 and not layer.residual and integers is None
+    transposes = scatter and layer.y_layout == "nchw" and rounded_once
+    in_registers = scatter and not transposes
+    y_pages = 0 if in_registers else cdiv(block_m * block_n * _y_bytes(tiles, integers), _PAGE)
 
     # The loading warp occupies a group of four, which hands its spare registers to the others.
     # Even so, the assembler wants the accumulators to fit in the count that a program starts with.
-    warps = tiles.num_warps + 4
+    consumers = 2 if tiles.PATH == "pingpong" else 1
+    warps = consumers * tiles.num_warps + 4
     accumulators = block_m * block_n // (32 * tiles.num_warps)
     registers = 80 if accumulators <= 32 else 128 if accumulators * warps <= 512 else 168
+    if consumers > 1:
+        registers = 168
 
     def resident(pages: int) -> int:
-        each = pages * _PAGE + 16 * (tiles.num_stages + layer.residual) + _BLOCK_RESERVE
+        each = pages * _PAGE + 16 * (tiles.num_stages + consumers) + _BLOCK_RESERVE
         return min((device.shared_bytes + _BLOCK_RESERVE) // each, 2048 // (warps * registers))
 
     # A program with a single tile needs its stages no longer when it stores the output.
-    single = total <= device.processors * resident(max(ring, y_pages))
+    single = total <= device.processors * resident(max(ring, y_pages)) and not keeps_weights
+    single &= consumers == 1
     fetches_residual = layer.residual and tiles.SPLIT_K == 1 and not scatter
-    y_start = 0 if single or scatter else ring
+    y_start = 0 if single or in_registers else ring
     residual_start = ring if fetches_residual else 0
-    if fetches_residual and not single and resident(ring + 2 * y_pages) == resident(ring + y_pages):
+    has_room = consumers == 1 and resident(ring + 2 * y_pages) == resident(ring + y_pages)
+    if fetches_residual and not single and has_room:
         residual_start += y_pages
     elif fetches_residual:
         y_start = ring
-    pages = max(ring, max(y_start, residual_start) + y_pages)
+    pages = max(ring, max(y_start, residual_start) + consumers * y_pages)
     x_planar = layer.x_layout == "nchw"
+    # A square tile is swapped too, because a thread then holds few channels and loads few biases.
+    swap = block_m > block_n >= 64 or (block_m == block_n and integers is None)
     # Where one program fills a processor, a successor of its like cannot start beside it anyway.
     doubles = resident(pages) > 1 and tiles.SPLIT_K == 1 and layer.flops > _LONG_FLOPS
     plan = Plan(
@@ -229,24 +296,33 @@ def schedule(
         block_n=block_n,
         block_k=block_k,
         stages=tiles.num_stages,
+        consumers=consumers,
+        R=layer.R,
+        S=layer.S,
         stride=1 if layer.subsamples else layer.sh,
         reuse=reuse,
         # Transposed, int8 results would be stored a byte at a time.
-        swap=block_m > block_n >= 64 and not scatter and integers != torch.int8,
+        swap=swap and not in_registers and integers != torch.int8,
         split=tiles.SPLIT_K > 1,
         banded=band < counts[0],
+        groups_first=groups_first,
+        keeps_weights=keeps_weights,
         integer=integers is not None,
         x_planar=x_planar,
         x_blocked=layer.x_layout == "nchwc",
         y_planar=layer.y_layout == "nchw",
         scatter=scatter,
+        y_vector=alignment(view.Q, columns) if transposes else 0,
         x_swizzle=min(128, 2 * (block_m if x_planar else block_k)),
         x_slots=x_slots,
+        w_slots=w_slots,
         x_bytes=x_bytes,
         w_bytes=w_bytes,
-        row_pages=row_bytes // _PAGE if halo else 0,
+        window_pages=rows * row_bytes // _PAGE if halo else 0,
+        tap_pages=layer.dh * row_bytes // _PAGE if halo else 0,
         x_pages=x_pages,
         w_pages=w_pages,
+        y_pages=y_pages,
         w_start=x_slots * x_pages,
         y_start=y_start,
         residual_start=residual_start,
@@ -254,7 +330,8 @@ def schedule(
         activation=layer.activation,
         overlap=overlap_options(device, layer.flops * doubles)["OVERLAP"],
     )
-    return Schedule(plan, (band, *counts[1:]), total, resident(pages), registers)
+    across = layer.groups if groups_first else band
+    return Schedule(plan, (across, *counts[1:]), total, resident(pages), registers)
 
 
 class _View(NamedTuple):
@@ -304,8 +381,11 @@ def input_views(layer: Layer, plan: Plan) -> list[_View]:
         parts, channels = cdiv(layer.C, CHANNEL_BLOCK), CHANNEL_BLOCK
         block[0], block[4] = cdiv(plan.block_k, CHANNEL_BLOCK), min(plan.block_k, CHANNEL_BLOCK)
     whole = _image_view(layer.x_layout, parts, (layer.N, channels, layer.H, layer.W), block)
+    if layer.shared_channels:
+        row, column = layer.row_elements, layer.C - layer.shared_channels
+        whole = whole._replace(strides=[layer.x_elements, row, layer.H * row, column, 1])
     if plan.reuse > 1:
-        halo = plan.x_pages // plan.row_pages - plan.rows
+        halo = plan.x_pages * plan.rows // plan.window_pages - plan.rows
         return [whole, whole._replace(block=[1, halo, *block[2:]])]
     if (layer.sh, layer.sw) == (1, 1):
         return [whole]
@@ -339,7 +419,8 @@ def plan(
 
         return lambda tensor: describe(tensor.data_ptr(), tensor.dtype)
 
-    fixed, counts, total, resident, registers = schedule(layer, tiles, device, integers)
+    found = schedule(layer, tiles, device, integers)
+    fixed, counts, total, _, registers = found
     v = _flattened(layer)
     inputs = [describer(view) for view in input_views(v, fixed)]
     unused = (None,) * (4 - len(inputs))
@@ -357,24 +438,23 @@ def plan(
     c_blocks = cdiv(v.C, tiles.BLOCK_K)
     sizes = (
         *(total, *counts, c_blocks, cdiv(c_blocks, tiles.SPLIT_K)),
-        *(v.R, v.S, v.ph, v.pw, v.dh, v.dw, v.N, v.P, v.Q, v.K),
+        *map(divider, counts),
+        *(v.ph, v.pw, v.dh, v.dw, v.N, v.P, v.Q, v.K),
         *(y_view.strides[:4] if fixed.scatter else (0, 0, 0, 0)),
     )
-    programs = min(total, device.processors * resident)
-    options = {"num_warps": tiles.num_warps, "maxnreg": registers, "launch_pdl": True}
-    # Triton builds its overflow checks even where it then drops them, which slows the compile.
-    kernel = Launcher(patch_kernel, programs, *sizes, fixed, sanitize_overflow=False, **options)
+    options: dict[str, Any] = {"num_warps": tiles.num_warps, "maxnreg": registers}
 
-    def run(
+    def describe(
         x: torch.Tensor,
         w: torch.Tensor,
         bias: torch.Tensor | None,
         y: torch.Tensor,
-        scale: torch.Tensor | None = None,
-        residual: torch.Tensor | None = None,
-    ) -> None:
-        x_descs = [describe(x) for describe in inputs]
+        scale: torch.Tensor | None,
+        residual: torch.Tensor | None,
+    ) -> tuple[object, ...]:
         added = None if residual is None else output(residual)
-        kernel(*x_descs, *unused, weight(w), bias, output(y), scale, added)
+        return *[view(x) for view in inputs], *unused, weight(w), bias, output(y), scale, added
 
-    return run
+    # Triton builds its overflow checks even where it then drops them, which slows the compile.
+    options |= {"describe": describe, "launch_pdl": True, "sanitize_overflow": False}
+    return fused_run(Launcher(patch_kernel, _programs(found, device), *sizes, fixed, **options))

@@ -8,7 +8,10 @@ from tunecamp.family import Config, Value, for_backend
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.tiling import check_choice
 
-PATHS = ("gather", "patch", "narrow")
+PATCH_PATHS = ("patch", "pingpong")
+PATHS = ("gather", "narrow", *PATCH_PATHS)
+SPACE_TO_DEPTH = 2
+"""A value of PACK."""
 
 
 class Tiles(NamedTuple):
@@ -25,7 +28,10 @@ class Tiles(NamedTuple):
     """Programs that share one tile's reduction."""
     PATH: str = "gather"
     PACK: int = 0
-    """1 to pack an input first that is NCHW, or whose channels are no multiple of 8."""
+    """1 to pack an input first that is NCHW, or whose channels are no multiple of 8.
+
+    2 also moves the pixels of a stride into the channels, where that applies and patches are read.
+    """
     num_warps: int = 4
     num_stages: int = 2
     options: tuple[tuple[str, Value], ...] = ()
@@ -38,6 +44,11 @@ class Tiles(NamedTuple):
         tiles = cls(**known, options=tuple(given.items()))
         check_choice("PATH", tiles.PATH, PATHS)
         return tiles
+
+    @property
+    def reads_patches(self) -> bool:
+        """Whether the path is `patch`, or its variant with two consumers."""
+        return self.PATH in PATCH_PATHS
 
     @property
     def config(self) -> dict[str, Value]:

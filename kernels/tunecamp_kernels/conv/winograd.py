@@ -215,7 +215,7 @@ def product(layer: Layer) -> Layer:
     layout = layer.x_layout
     tiles = round_up(tile_count(layer), 8 if layout == "nchw" else 1)
     sizes = (1, layer.C, 1, tiles, layer.K, 1, 1, 1, tiles)
-    return Layer(*sizes, groups=36, x_layout=layout, y_layout=layout)
+    return Layer(*sizes, groups=36, x_layout=layout, y_layout=layout, batched=True)
 
 
 def _plan_transform(

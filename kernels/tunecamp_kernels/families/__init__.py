@@ -1,7 +1,7 @@
 """The bundled kernels as families that tunecamp can tune."""
 
 from tunecamp.family import Family
-from tunecamp_kernels.families import direct, prepack, winograd
+from tunecamp_kernels.families import direct, groups, prepack, winograd
 
 FAMILIES: list[Family] = [
     direct.Conv1x1(),
@@ -13,5 +13,9 @@ FAMILIES: list[Family] = [
     winograd.WinogradInput(),
     winograd.WinogradGemm(),
     winograd.WinogradOutput(),
+    groups.Depthwise("nhwc"),
+    groups.Depthwise("nchw"),
+    groups.Grouped("nhwc"),
+    groups.Grouped("nchw"),
 ]
 BY_NAME = {family.name: family for family in FAMILIES}

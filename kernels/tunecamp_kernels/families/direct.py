@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from tunecamp.family import Config, Problem, Tensors, Work
 from tunecamp.shapes import ConvShape
 from tunecamp_kernels import reference
-from tunecamp_kernels.conv import implicit_gemm, search
+from tunecamp_kernels.conv import depthwise, implicit_gemm, pack, search
 from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device, current_device
@@ -17,21 +18,21 @@ from tunecamp_kernels.families.base import ConvFamily, Launch, empty, randomised
 from tunecamp_kernels.tiling import cdiv, round_up
 
 _TYPICAL = ((512, 7, 512), (256, 14, 256), (64, 56, 64), (256, 128, 512), (128, 512, 128))
-_SUGGESTIONS = 6
+SUGGESTIONS = 6
 """Each costs a compile, and the later ones of a shortlist almost never win."""
 
 
-class GemmFamily(ConvFamily):
+class LayerFamily(ConvFamily):
     """Tensors `x`, `w` and `out`, with the sizes and layouts that `layer` gives."""
 
-    default = Tiles().config
-    scope = search.Scope()
-
-    def __init__(self) -> None:
-        self.space = self.scope.grids()
-
     def layer(self, problem: Problem) -> Layer:
-        return Layer.of(self.conv(problem.shape), problem.layout or "nhwc")
+        return Layer.of(
+            self.conv(problem.shape), problem.layout or next(iter(self.layouts), "nhwc")
+        )
+
+    @abstractmethod
+    def adapted(self, problem: Problem, config: Config, device: Device) -> Config:
+        """What `conv2d` launches for a config that came from a bucket, which knows only M."""
 
     def inputs(self, problem: Problem, device: torch.device) -> Tensors:
         layer = self.layer(problem)
@@ -50,10 +51,6 @@ class GemmFamily(ConvFamily):
             "out": empty((s.N, s.K, s.P, s.Q), problem, device, layer.y_layout),
         }
 
-    def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
-        run = implicit_gemm.plan(self.layer(problem), Tiles.of(config, device), device)
-        return lambda tensors: run(tensors["x"], tensors["w"], None, tensors["out"])
-
     def reference(self, problem: Problem, tensors: Tensors) -> torch.Tensor:
         layer, x = self.layer(problem), tensors["x"]
         if layer.x_layout == "nchwc":
@@ -64,20 +61,46 @@ class GemmFamily(ConvFamily):
         layer = self.layer(problem)
         return Work(layer.flops, layer.least_bytes)
 
+
+class GemmFamily(LayerFamily):
+    default = Tiles().config
+    scope = search.Scope()
+
+    def __init__(self) -> None:
+        self.space = self.scope.grids()
+
+    def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
+        run = implicit_gemm.plan(self.layer(problem), Tiles.of(config, device), device)
+        return lambda tensors: run(tensors["x"], tensors["w"], None, tensors["out"])
+
+    def adapted(self, problem: Problem, config: Config, device: Device) -> Config:
+        tiles = Tiles.of(config, device)
+        return search.adapted(self.layer(problem), tiles, self.scope, device).config
+
     def skip(self, problem: Problem, config: Config) -> str | None:
         device = current_device()
         return search.objection(self.layer(problem), Tiles.of(config, device), self.scope, device)
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
         best = search.shortlist(self.layer(problem), self.scope, current_device())
-        return [tiles.config for tiles in best[:_SUGGESTIONS]]
+        return [tiles.config for tiles in best[:SUGGESTIONS]]
+
+
+def _has_wide_groups(conv: ConvShape) -> bool:
+    """Other layers have families of their own, and never read the tables of those below."""
+    layer = Layer.of(conv, "nhwc")
+    return not (depthwise.serves(layer) or pack.has_small_groups(layer))
 
 
 class ConvGeneral(GemmFamily):
     name = "conv_general"
+    serves = "any filter, but neither depthwise layers nor small groups"
     layouts = ("nhwc", "nchw")
     scope = search.Scope(packs=True, narrow=True)
     shapes = typical((3, 224, 64), (32, 28, 96), (64, 112, 64), filter_=5)
+
+    def accepts(self, conv: ConvShape) -> bool:
+        return _has_wide_groups(conv)
 
     def variants(self, problem: Problem) -> Sequence[str]:
         layout = problem.layout or "nhwc"
@@ -86,22 +109,22 @@ class ConvGeneral(GemmFamily):
 
 class Conv1x1(ConvGeneral):
     name = "conv_1x1"
-    serves = "1×1 filters"
+    serves = "1×1 filters, but neither depthwise layers nor small groups"
     scope = search.Scope(packs=True)
     shapes = typical(*_TYPICAL, filter_=1)
 
     def accepts(self, conv: ConvShape) -> bool:
-        return (conv.R, conv.S) == (1, 1)
+        return (conv.R, conv.S) == (1, 1) and _has_wide_groups(conv)
 
 
 class Conv3x3Nhwc(GemmFamily):
     name = "conv_3x3_nhwc"
-    serves = "3×3 filters"
+    serves = "3×3 filters, but neither depthwise layers nor small groups"
     scope = search.Scope(packs=True, narrow=True)
     shapes = typical(*_TYPICAL)
 
     def accepts(self, conv: ConvShape) -> bool:
-        return (conv.R, conv.S) == (3, 3)
+        return (conv.R, conv.S) == (3, 3) and _has_wide_groups(conv)
 
     def layer(self, problem: Problem) -> Layer:
         return Layer.of(self.conv(problem.shape), "nhwc")

@@ -33,7 +33,8 @@ def inductor():
     """Keeps Inductor's C++ work short: it probes nothing, and gathers its loops in few files."""
     quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
     quick |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
-    with fresh_inductor_cache(), config.patch(quick):
+    # On a GPU, a timing decides whether an odd matrix product is padded, and then it is not fused.
+    with fresh_inductor_cache(), config.patch({**quick, "shape_padding": False}):
         yield
 
 

@@ -18,6 +18,7 @@ ROUTES = {
     "split": ("general", [{"SPLIT_K": 4, "PACK": 1}], DENSE),
     "narrow": ("general", [{"PATH": "narrow", "PACK": 1}], DENSE),
     "winograd": ("winograd", [winograd.INPUT_DEFAULT, {}, winograd.OUTPUT_DEFAULT], DENSE),
+    "merged": (None, None, ConvShape(2, 16, 5, 6, 8, 3, 3, ph=1, pw=1, groups=4)),
     "depthwise": (None, None, ConvShape(2, 6, 5, 6, 12, 3, 3, ph=1, pw=1, groups=6)),
 }
 

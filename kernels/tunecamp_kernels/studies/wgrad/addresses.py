@@ -16,37 +16,13 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.tiling import aligned, index
+from tunecamp_kernels.tiling import aligned, index, quotient, within
 
 SIZES = (
     *("C", "K", "R", "S", "groups", "pixels", "split_steps", "H", "W", "P", "Q"),
     *("sh", "sw", "ph", "pw", "dh", "dw", "p_factor", "p_shift", "q_factor", "q_shift"),
 )
 """Both kernels' run-time arguments. None is specialised, so that shapes share binaries."""
-DIVIDEND_BITS = 30
-
-
-def reciprocal(divisor: int) -> tuple[int, int]:
-    """(factor, shift), such that n · factor >> shift is n // divisor for every n below 2³⁰.
-
-    Rounding the factor up adds less than n / 2^shift to the quotient. That is under 1 / divisor,
-    so it never reaches the next integer. A division would cost some twenty instructions a pixel.
-    """
-    shift = DIVIDEND_BITS + (divisor - 1).bit_length()
-    return -(-(1 << shift) // divisor), shift
-
-
-@triton.jit
-def _quotient(n, factor, shift):
-    # Widened from unsigned halves, the product is one instruction.
-    product = n.to(tl.uint32).to(tl.uint64) * factor.to(tl.uint32).to(tl.uint64)
-    return (product >> shift.to(tl.uint64)).to(tl.int32)
-
-
-@triton.jit
-def _within(position, size):
-    """0 ≤ position < size in one comparison: without its sign, a negative position is huge."""
-    return position.to(tl.uint32) < size.to(tl.uint32)
 
 
 @triton.jit
@@ -88,12 +64,12 @@ def x_tile(pixel, columns, sizes, image, window, divisors, PLAN: tl.constexpr):
     H, W, P, Q = image
     sh, sw, _, _, _, _ = window
     p_factor, p_shift, q_factor, q_shift = divisors
-    line = _quotient(pixel, q_factor, q_shift)
-    n = _quotient(line, p_factor, p_shift)
+    line = quotient(pixel, q_factor, q_shift)
+    n = quotient(line, p_factor, p_shift)
     p, q = line - n * P, pixel - line * Q
     stride_w = groups * aligned(index(C, PLAN.int64), PLAN.c_align)
     offsets = offsets + n * (stride_w * W * H) + p * (stride_w * W * sh) + q * (stride_w * sw)
-    inside = _within(row + p * sh, H) & _within(column + q * sw, W)
+    inside = within(row + p * sh, H) & within(column + q * sw, W)
     return offsets, inside & (pixel < pixels)
 
 

@@ -14,8 +14,8 @@ from tunecamp_kernels.device import Device, current_device
 from tunecamp_kernels.families.base import ConvFamily, Launch, empty, randomised
 from tunecamp_kernels.studies.products import AUTO, defaults
 from tunecamp_kernels.studies.wgrad import launch
-from tunecamp_kernels.studies.wgrad.addresses import DIVIDEND_BITS
 from tunecamp_kernels.studies.wgrad.launch import WgradTiles
+from tunecamp_kernels.tiling import DIVIDEND_BITS
 
 SPLIT_K: Sequence[Value] = (AUTO, 1, 2, 4, 8, 16, 32, 64)
 # (BLOCK_M, BLOCK_N, BLOCK_K, num_warps, num_stages). Both pipelines get the same ones.

@@ -9,6 +9,7 @@ from tunecamp.family import Config, Unsupported, Value
 from tunecamp_kernels.conv import split
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.gluon_support import runs_gluon
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.studies.products import (
     AUTO,
@@ -18,14 +19,13 @@ from tunecamp_kernels.studies.products import (
     parameters,
     split_count,
 )
-from tunecamp_kernels.studies.wgrad.addresses import reciprocal
 from tunecamp_kernels.studies.wgrad.ordinary import wgrad_kernel
 from tunecamp_kernels.tiling import (
     alignment,
     cdiv,
     needs_int64,
     overlap_options,
-    runs_gluon,
+    reciprocal,
     shrunk,
 )
 
@@ -114,7 +114,7 @@ def objection(tiles: WgradTiles, device: Device) -> str | None:
     if not tiles.specialised:
         return None
     if not runs_gluon(device):
-        return "the specialised pipeline needs sm_90, and Triton 3.6 or 3.7"
+        return "the specialised pipeline needs sm_90, and a Triton whose Gluon works"
     if tiles.num_stages < 2 or tiles.num_warps not in (4, 8):
         return "the specialised pipeline needs at least 2 stages, and 4 or 8 math warps"
     accumulators = tiles.BLOCK_M * tiles.BLOCK_N // (32 * tiles.num_warps)

@@ -29,11 +29,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
+from tunecamp_kernels.gluon_names import async_load, barrier
 from tunecamp_kernels.studies.wgrad.addresses import SIZES, dw_tile, dy_tile, locate, taps, x_tile
 from tunecamp_kernels.tiling import await_inputs
-
-# Triton 3.7 renamed it. It joins only the warps of the role that calls it.
-_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 
 @gluon.constexpr_function
@@ -53,7 +51,7 @@ def _indices(ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr):
 def _copy(stage, pointers, mask, ALIGN: gl.constexpr):
     """What the mask leaves out becomes zero. An asynchronous copy moves at least four bytes."""
     if ALIGN > 1:
-        async_copy.async_copy_global_to_shared(stage, pointers, mask)
+        async_load(stage, pointers, mask)
     else:
         stage.store(gl.load(pointers, mask=mask, other=0.0))
 
@@ -62,7 +60,7 @@ def _copy(stage, pointers, mask, ALIGN: gl.constexpr):
 def _publish():
     """Lets the tensor cores see every load warp's finished copies. One thread then arrives."""
     fence_async_shared()
-    _barrier()
+    barrier()
 
 
 @gluon.jit
@@ -116,7 +114,7 @@ def _multiply(dw_ptr, ring, place, sizes, PLAN: gl.constexpr):
         dy = dys.index(stage).permute((1, 0))
         product = warpgroup_mma(dy, xs.index(stage), acc, is_async=True)
         acc = warpgroup_mma_wait(0, deps=(product,))
-        _barrier()
+        barrier()
         mbarrier.arrive(empties.index(stage))
 
     k, term = _indices(BLOCK_M, BLOCK_N, LAYOUT)
