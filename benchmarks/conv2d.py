@@ -1,6 +1,6 @@
 """Times `tunecamp_kernels.conv2d` beside cuDNN, in one run on one GPU.
 
-    python benchmarks/conv2d.py [--tables DIR] [--json FILE] [--no-template]
+    python benchmarks/conv2d.py [--tables DIR] [--json FILE] [--no-template] [LIST ...]
 
 Both sides get the same tensors in the same layout, and pay for all their packing on every call.
 Each is captured in a graph with both events inside it, because eager calls of a few microseconds
@@ -55,8 +55,10 @@ TARGETS = {
     ("reference-48", "nchw"): (1.60, 0.95),
     ("untabled", "nhwc"): (1.30, 0.90),
     ("untabled", "nchw"): (1.60, 0.90),
+    **dict.fromkeys(itertools.product(("grouped", "resnet50-batch-128"), LAYOUTS), (1.25, 0.90)),
 }
 """The least geometric mean, and the least single ratio, in fp16 with a warm cache."""
+LISTS = tuple(dict.fromkeys(name for name, _ in TARGETS))
 
 Convolution = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -71,17 +73,17 @@ class Case(NamedTuple):
         s = self.shape
         order, dtype = memory_format(self.layout), torch_dtype(self.dtype)
         x = torch.empty((s.N, s.C, s.H, s.W), dtype=dtype, device=device, memory_format=order)
-        w = torch.empty((s.K, s.C, s.R, s.S), dtype=dtype, device=device, memory_format=order)
+        C = s.C // s.groups
+        w = torch.empty((s.K, C, s.R, s.S), dtype=dtype, device=device, memory_format=order)
         if device != "meta":
             x.normal_()
-            w.normal_(std=(s.C * s.R * s.S) ** -0.5)
+            w.normal_(std=(C * s.R * s.S) ** -0.5)
         return [(x, w), *((x.clone(), w.clone()) for _ in range(copies - 1))]
 
     def bound(self, function: Callable[..., torch.Tensor], **more: object) -> Convolution:
         s = self.shape
-        return functools.partial(
-            function, stride=(s.sh, s.sw), padding=(s.ph, s.pw), dilation=(s.dh, s.dw), **more
-        )
+        geometry = {"stride": (s.sh, s.sw), "padding": (s.ph, s.pw), "dilation": (s.dh, s.dw)}
+        return functools.partial(function, **geometry, groups=s.groups, **more)
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,10 @@ class Row:
         return self.cudnn_us / self.ours_us
 
 
-def read_cases() -> list[Case]:
+def read_cases(lists: Sequence[str] = LISTS) -> list[Case]:
     cases = []
-    for name, dtype in (("reference-48", "fp16"), ("untabled", "fp16"), ("reference-48", "bf16")):
+    in_bf16 = [(name, "bf16") for name in lists if name == "reference-48"]
+    for name, dtype in [(name, "fp16") for name in lists] + in_bf16:
         shapes = [
             ConvShape.of(each.shape) for each in read_shapes(SHAPE_LISTS / f"{name}.csv").shapes
         ]
@@ -234,7 +237,7 @@ def summarise(rows: Sequence[Row]) -> bool:
     groups: dict[tuple[str, str, str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.shapes, row.layout, row.dtype, row.cache), []).append(row)
-    print(f"\n{'':28} shapes  over cuDNN  by time  worst  below 0.90  over roofline  largest error")
+    print(f"\n{'':34} shapes  over cuDNN  by time  worst  below 0.90  over roofline  largest error")
     passed = True
     for group, members in groups.items():
         ratios = [row.ratio for row in members]
@@ -248,7 +251,7 @@ def summarise(rows: Sequence[Row]) -> bool:
             verdict = "met" if mean >= least_mean and min(ratios) >= least else "MISSED"
         passed &= verdict in ("", "met")
         print(
-            f"{' '.join(group):28} {len(members):6} {mean:11.3f} {total:8.2f} {min(ratios):6.2f} "
+            f"{' '.join(group):34} {len(members):6} {mean:11.3f} {total:8.2f} {min(ratios):6.2f} "
             f"{sum(ratio < 0.9 for ratio in ratios):11} {gap:14.2f} {error:14.1e}  {verdict}"
         )
     return passed
@@ -256,6 +259,7 @@ def summarise(rows: Sequence[Row]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Time conv2d beside cuDNN.")
+    parser.add_argument("lists", nargs="*", help=f"any of {', '.join(LISTS)}; default: all")
     parser.add_argument(
         "--tables",
         default=os.environ.get("TUNECAMP_TABLES") or None,
@@ -269,6 +273,8 @@ def main() -> int:
         help="let cuDNN time all its algorithms, and not only the first ten",
     )
     arguments = parser.parse_args()
+    if unknown := set(arguments.lists) - set(LISTS):
+        parser.error(f"there is no list {min(unknown)}; choose from {', '.join(LISTS)}")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"there is no folder {arguments.json.parent} for --json")
     if arguments.tables:
@@ -283,7 +289,7 @@ def main() -> int:
     open_device()
     if arguments.every_algorithm:
         torch.backends.cudnn.benchmark_limit = 0
-    cases = read_cases()
+    cases = read_cases(arguments.lists or LISTS)
     small = [Case("reference-48", TEMPLATE_SHAPES[0], layout, "fp16") for layout in LAYOUTS]
     subset = [Case("reference-48", shape, "nhwc", "fp16") for shape in TEMPLATE_SHAPES]
     with compiling(cases, arguments.tables):
