@@ -22,7 +22,7 @@ def _unreachable(table: Table) -> Iterator[Finding]:
 
 def _gaps(table: Table) -> Iterator[Finding]:
     for step in table.steps:
-        if step.entry is None and not table.exact_only:
+        if step.entry is None and not (table.exact_only or table.format_rules.may_miss):
             message = f"Nothing serves {step}, because there is no 'any'."
             yield Finding("m_gap", table.family, message)
         elif not table.is_null(step.entry) and (warning := table.format_rules.gap_warning(step)):

@@ -36,7 +36,7 @@ class TableDiff:
         self._compare_encoding()
         self._compare_null_ranges()
         reformatted = self._compare_values()
-        if self._same_order() and same_structure and not reformatted:
+        if self._same_order() and same_structure and self.donor.entries and not reformatted:
             self._compare_spacing()
 
     def _problem(self, kind: str, message: str, entry: EntryId | None = None) -> None:
@@ -72,7 +72,9 @@ class TableDiff:
             if claim and excuses(claim, status, self.table.routes):
                 excused.add(entry.section)
                 kind = "extension" if status == ADDED else "dropped_key"
-                self._note(kind, f"{entry} {what}, as declared: {claim.reason or status}.", entry)
+                message = f"{entry} {what}, as declared: {claim.reason or status}."
+                if lacks.entries:  # Every entry extends an empty donor, which is not worth a note.
+                    self._note(kind, message, entry)
             elif entry.section in sections:
                 unexcused.add(entry.section)
             else:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tunecamp.errors import InputError, suggestion
 from tunecamp.tables.entry import ANY, ROUTE_FLAG, TRITON_VERSION, EntryId
 from tunecamp.tables.manifest import DROPPED, FORMAT, INHERITED, TUNED, Decision, status_of
-from tunecamp.tables.naming import nested_name, renamed, sibling_name
+from tunecamp.tables.naming import keyed_name, nested_name, renamed, sibling_name
 from tunecamp.tables.output import Emitted
 from tunecamp.tables.table import Table, TableSet
 
@@ -20,12 +20,19 @@ if TYPE_CHECKING:
 
 KEPT_FROM_BASE = "kept from base"
 NOT_MEASURED = "not measured"
+_NO_PINS = b'{\n    "shapes": {}\n}\n'
 
 
-def starter(defaults: Mapping[str, Config], arch: str = "default") -> TableSet:
-    """Makes a donor for families that have none. Each table has the default config as `any`."""
+def starter(defaults: Mapping[str, Config | None], arch: str = "default") -> TableSet:
+    """Makes a donor for families that have none. Each table has the default config as `any`.
+
+    A family whose default is None gets a table with no entries.
+    """
     tables = []
     for family, config in defaults.items():
+        if config is None:
+            tables.append(Table(keyed_name(arch, family), _NO_PINS))
+            continue
         data = json.dumps({ANY.section: dict(config)}, indent=4) + "\n"
         tables.append(Table(nested_name(arch, family), data.encode()))
     return TableSet(arch, tables)
@@ -109,7 +116,7 @@ def _empty_table(family: str, donor: TableSet, decisions: Iterable[Decision]) ->
     if any(decision.status in (TUNED, INHERITED) for decision in decisions):
         raise InputError(f"The donor has no table for {family}.", suggestion(family, donor.tables))
     name = sibling_name(next(iter(donor.tables.values())).name, family)
-    return Table(name, b'{\n    "shapes": {}\n}\n')
+    return Table(name, _NO_PINS)
 
 
 def _unmeasured_routes(table: Table) -> dict[EntryId, Decision]:
@@ -127,7 +134,9 @@ def _spliced(
     """The bytes of the table `start`, with the decisions applied."""
     changes: dict[EntryId, Config | None] = {}
     for entry, decision in decided.items():
-        if decision.status == DROPPED and not (start.routes or routed):
+        if decision.status == DROPPED and not (
+            start.routes or routed or start.format_rules.may_miss
+        ):
             raise ValueError(f"{start.family} does not route, so {entry} cannot be dropped")
         if decision.status == TUNED and entry not in start.entries:
             raise InputError(

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from tunecamp.errors import InputError
 from tunecamp.tables.formats import TableName, table_formats
 from tunecamp.tables.formats.aiter_conv import nested_path
+from tunecamp.tables.formats.triton_autotune import keyed_path
 
 UNKNOWN_ARCH = "unknown"
 
@@ -27,6 +28,11 @@ def loose_name(path: str) -> TableName:
 def nested_name(arch: str, family: str) -> TableName:
     """The name of a family's table in the default layout, which is AITER's nested one."""
     return _require_name(nested_path(arch, family))
+
+
+def keyed_name(arch: str, family: str) -> TableName:
+    """The name of a family's table that has only pins."""
+    return _require_name(keyed_path(arch, family))
 
 
 def sibling_name(name: TableName, family: str) -> TableName:

@@ -88,6 +88,8 @@ class TableFormat(ABC):
     """Whether a table's folder says which Triton release the table was tuned with."""
     takes_pins = False
     """Whether a campaign can add an entry for one shape. `pin_for` gives that entry."""
+    may_miss = False
+    """Whether the library works without an entry for a shape, so that a pin may be left out."""
     nearest_m = False
     """Whether the entry with the nearest M is used, with ties going to the earlier entry."""
     routing_families: tuple[str, ...] = ()
