@@ -63,6 +63,12 @@ def for_backend(config: Config, backend: str) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in foreign}
 
 
+def own_parameters(config: Config) -> dict[str, Any]:
+    """Returns the part of `config` that the kernel takes, without any of Triton's options."""
+    options = (*_CONFIG_OPTIONS, *foreign_options("none"))
+    return {name: value for name, value in config.items() if name not in options}
+
+
 class Unsupported(Exception):
     """`Family.launch` raises this for a config that cannot run this problem on this device."""
 
@@ -183,6 +189,20 @@ class Family(ABC):
     def _bucketed(self, shape: Shape) -> str:
         """Returns the name of the size that chooses a bucket."""
         return "M" if "M" in shape else next(iter(self._ordered(shape)))
+
+
+class CrossChecked(Family):
+    """A family with neither a reference nor a donor, whose configs are checked against each other.
+
+    Each of its `shapes` gets one pin. `suggest` gives the configs that vote on a problem, in the
+    order in which ties are broken. The rest of `space` is searched only if the campaign sets
+    `widen`. Every tensor is compared, so `outputs`, `updated` and `tolerance` are not used.
+    """
+
+    outputs = ()
+
+    def reference(self, problem: Problem, tensors: Tensors) -> Tensors:
+        raise TypeError("a cross-checked family has no reference")
 
 
 class Router(Family):

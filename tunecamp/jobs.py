@@ -23,6 +23,7 @@ Status: TypeAlias = Literal[
     "crashed",
     "out_of_memory",
     "wrong_result",
+    "disagrees",
     "capture_failed",
     "implausible",
     "disturbed",
@@ -57,6 +58,7 @@ INVALID: frozenset[Status] = frozenset(
         "launch_timeout",
         "crashed",
         "wrong_result",
+        "disagrees",
         "capture_failed",
     }
 )

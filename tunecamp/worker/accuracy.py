@@ -48,11 +48,11 @@ def reference_for(
 
     Raises ValueError if the values cannot serve as a reference.
     """
-    if not (_is_numeric(dtype) and _is_numeric(values.dtype)):
+    if not (is_numeric(dtype) and is_numeric(values.dtype)):
         if values.element_size() != dtype.itemsize:
             raise ValueError(f"is {values.dtype}, and cannot be compared with packed {dtype}")
         return _SameBits(name, bits(values))
-    values = _computable(values)
+    values = computable(values)
     if values.is_floating_point() and bool(values.isnan().any()):
         raise ValueError("holds NaN, which cannot be told from an output that was never written")
     if tolerance != EXACT:
@@ -61,7 +61,7 @@ def reference_for(
         return _Equal(name, _rounded(values, dtype) if _is_fp8(dtype) else values.to(_real(dtype)))
     if values.is_floating_point():
         return _Equal(name, _clamped(values.double(), dtype), slack=0.5)
-    if not torch.equal(_computable(values.to(dtype)).long(), values.long()):
+    if not torch.equal(computable(values.to(dtype)).long(), values.long()):
         raise ValueError(f"holds integers that {dtype} cannot hold")
     return _Equal(name, values)
 
@@ -102,7 +102,7 @@ class _Equal:
         self._name, self._expected, self._slack = name, expected, slack
 
     def verify(self, result: torch.Tensor) -> Errors:
-        actual, expected = _computable(result), self._expected
+        actual, expected = computable(result), self._expected
         right = (actual.double() - expected).abs() <= self._slack if self._slack else None
         wrong = actual != expected if right is None else ~right
         if count := int(torch.count_nonzero(wrong)):
@@ -150,7 +150,7 @@ class Approximate:
         self._norm = math.hypot(*map(float, norms))
 
     def verify(self, result: torch.Tensor) -> Errors:
-        name, bounds, result = self._name, self._bounds, _computable(result)
+        name, bounds, result = self._name, self._bounds, computable(result)
         if self._extreme is not None:
             self._verify_extremes(result[self._extreme].double())
             result = result.masked_fill(self._extreme, 0)
@@ -261,7 +261,7 @@ def _poison(output: torch.Tensor, expected: torch.Tensor) -> None:
         output.detach().fill_(math.nan)
 
 
-def _computable(tensor: torch.Tensor) -> torch.Tensor:
+def computable(tensor: torch.Tensor) -> torch.Tensor:
     """Returns the same values in a dtype for which torch has arithmetic."""
     if tensor.is_complex():
         return torch.view_as_real(tensor.detach().resolve_conj())
@@ -299,7 +299,7 @@ def _is_fp8(dtype: torch.dtype) -> bool:
     return str(dtype).startswith("torch.float8")
 
 
-def _is_numeric(dtype: torch.dtype) -> bool:
+def is_numeric(dtype: torch.dtype) -> bool:
     packed = str(dtype).startswith("torch.float4")
     return dtype in _INTEGERS or dtype.is_complex or (dtype.is_floating_point and not packed)
 

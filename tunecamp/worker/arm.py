@@ -23,7 +23,6 @@ class TimedArm:
     subject: Subject
     sampler: Sampler
     expectation: Expectation
-    in_place: bool
     first_results: list[torch.Tensor] | None
     """A copy of the first call's results, if the config is to be checked repeatedly."""
 
@@ -38,7 +37,7 @@ class TimedArm:
         Some faults, such as races and counters that are not reset, show only under repetition. The
         check comes after the timing so that it cannot warm the caches for one of the arms.
         """
-        if not self.in_place:  # The results of an in-place kernel change with each timed call.
+        if not self.expectation.in_place:  # Otherwise the results change with each timed call.
             self.expectation.verify(self.subject.tensors)
         if self.first_results is not None:
             self._check_repeatedly(self.first_results, device)

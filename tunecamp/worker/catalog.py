@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import torch
 
-from tunecamp.family import Family, Router, Tolerance, Work
+from tunecamp.family import CrossChecked, Family, Router, Tolerance, Work
 from tunecamp.shapes import Problem
 from tunecamp.values import grid_values, stored
 from tunecamp.worker.configs import originals
@@ -61,6 +61,7 @@ def describe_family(family: Family) -> Message:
         "layouts": list(family.layouts),
         "shapes": [dict(shape) for shape in family.shapes],
         "routes": [family.table, family.pinned_route] if isinstance(family, Router) else None,
+        "cross_checked": isinstance(family, CrossChecked),
     }
 
 

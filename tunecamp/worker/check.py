@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from tunecamp.family import EXACT, Family, Tensors, Tolerance
+from tunecamp.family import EXACT, Config, Family, Tensors, Tolerance
 from tunecamp.shapes import Problem
 from tunecamp.worker.accuracy import Errors, Reference, bits, is_integer, reference_for
 from tunecamp.worker.messages import Failure, PluginError, blamed_on
@@ -18,8 +18,13 @@ class Expectation:
     element. A kernel that leaves any part unwritten therefore fails.
     """
 
+    in_place: bool
+    """Whether a launch's results depend on what the launch before it left behind."""
+    remark: str | None = None
+    """What `verify` found, if the results were right but unusual."""
+
     def __init__(self, family: Family, problem: Problem, device: torch.device, seed: int) -> None:
-        self._family = family
+        self._family, self.in_place = family, bool(family.updated)
         # Only the host's generator is seeded here. `torch.manual_seed` would also queue a call,
         # with a traceback, for each backend that is absent.
         torch.default_generator.manual_seed(seed)
@@ -45,6 +50,10 @@ class Expectation:
     def size_bytes(self) -> int:
         tensors = [value for value in self._pristine.values() if isinstance(value, torch.Tensor)]
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+    def of(self, config: Config) -> "Expectation":
+        """Returns what is expected of one config. With a reference, that is the same for all."""
+        return self
 
     def tensors(self) -> Tensors:
         """Returns a copy of the tensors that keeps their strides, offsets and aliasing."""

@@ -11,12 +11,13 @@ import torch
 import triton
 
 from tunecamp.devices.common.device import CaptureError, Device
-from tunecamp.family import Config, Family, Tensors, Unsupported
+from tunecamp.family import Config, CrossChecked, Family, Tensors, Unsupported
 from tunecamp.jobs import TORCH, Job, Result
 from tunecamp.shapes import Problem
 from tunecamp.worker.arm import TimedArm
 from tunecamp.worker.check import Expectation
 from tunecamp.worker.configs import restored
+from tunecamp.worker.cross_check import CrossCheck
 from tunecamp.worker.launches import LaunchWatcher
 from tunecamp.worker.messages import Failure, Message, PluginError, blamed_on, one_line
 from tunecamp.worker.operators import TorchOperator
@@ -69,9 +70,15 @@ class Comparer:
             self._kept_donor = None
             return failure.result(self._culprit)
         timed = {name: arms[name].samples(each) for name, each in zip(names, samples, strict=True)}
-        return Result(
-            "ok", config=timed["config"], donor=timed.get("donor"), compiled=self._compiled
-        )
+        remark = arms["config"].expectation.remark
+        return Result("ok", remark, "config", timed["config"], timed.get("donor"), self._compiled)
+
+    def _run_reference(self, job: Job, check: CrossCheck) -> None:
+        """Takes the expected results from the donor's config or, with no donor, the job's own."""
+        family, config = self._families[job.family], job.donor or job.config
+        self._phase("launch", "donor" if job.donor else "config")
+        launchable = restored(family, config, self._backend)
+        check.refer_to(config, lambda own: _launch(family, job.case.problem, own, launchable))
 
     def _expect(self, family: Family, problem: Problem, seed: int) -> Expectation:
         """Returns the expectation for a problem, reusing the last one if it is for the same inputs.
@@ -85,7 +92,11 @@ class Comparer:
             self._device.release_memory()
             try:
                 self._device.seed(seed)
-                self._expectation = Expectation(family, problem, self._device.torch_device, seed)
+                self._expectation = (
+                    CrossCheck(family, problem, self._device.torch_device)
+                    if isinstance(family, CrossChecked)
+                    else Expectation(family, problem, self._device.torch_device, seed)
+                )
             except (torch.OutOfMemoryError, MemoryError) as error:
                 raise Failure("out_of_memory", one_line(error), fatal=True) from error
             self._expected_for = (family.name, problem, seed)
@@ -100,6 +111,8 @@ class Comparer:
 
         A search reuses the donor's buffers and graph, but a fresh job does not.
         """
+        if isinstance(expectation, CrossCheck):
+            self._run_reference(job, expectation)
         names = ["config"] if job.donor is None else ["config", "donor"]
         generator = random.Random(str(tuple(job.key)) if job.fresh else 0)
         if job.fresh:
@@ -134,6 +147,7 @@ class Comparer:
         """Launches the arm `name` once, checks its results, and builds its sampler."""
         family, problem = self._families[job.family], job.case.problem
         config, backend = getattr(job, name), self._backend
+        expectation = expectation.of(config)
         if name == "config" and job.candidate:  # What `skip` says may depend on the stack.
             with blamed_on("skip"):
                 objection = family.skip(problem, restored(family, config))
@@ -165,7 +179,7 @@ class Comparer:
             facts["spills"] = max(kernel.n_spills for kernel in kernels)
             facts["shared_bytes"] = max(kernel.metadata.shared for kernel in kernels)
         sampler = self._stopwatch.sampler(subject, first_us, brief=job.brief)
-        return TimedArm(facts, subject, sampler, expectation, bool(family.updated), first_results)
+        return TimedArm(facts, subject, sampler, expectation, first_results)
 
     @contextmanager
     def _classified(self) -> Iterator[None]:
