@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
@@ -76,6 +76,13 @@ class Adapter(ABC):
         Returns how many entries it checked, and raises CheckError if the loader gives others.
         """
         return 0
+
+    def manifest_data(self, kernels: Kernels) -> dict[str, Any]:
+        """What the library's loader needs beside the tables, for the manifest's `library` field.
+
+        It is also kept in the records, so it must hold nothing private.
+        """
+        return {}
 
     def recognises(self, donor: TableSet) -> bool:
         """Whether these tables come from this library, whichever kernels were tuned."""

@@ -35,6 +35,8 @@ class FamilyView:
     shapes: list[Shape]
     left_out: list[str]
     """The family's dtypes and layouts that this campaign does not measure."""
+    cross_checked: bool = False
+    """Whether it has no reference, so that its configs are checked against each other."""
 
     def cases(self, shapes: Iterable[Shape]) -> tuple[list[Case], dict[Shape, str]]:
         """Returns the shapes' cases in every dtype and layout, and why any shape was refused."""
@@ -79,15 +81,14 @@ def default_donor(runner: Runner) -> TableSet:
     """Builds the donor of a campaign that names none.
 
     Each family gets a table that has only `any`, with its default config or, if it has none, the
-    first config of its space.
+    first config of its space. The table of a cross-checked family is empty.
     """
-    return starter(
-        {
-            family["name"]: family["default"] or {k: v[0] for k, v in family["space"][0].items()}
-            for family in runner.ask("families")
-            if not family["routes"]
-        }
-    )
+
+    def default(family: Message) -> Config | None:
+        first = {name: values[0] for name, values in family["space"][0].items()}
+        return None if family.get("cross_checked") else family["default"] or first
+
+    return starter({f["name"]: default(f) for f in runner.ask("families") if not f["routes"]})
 
 
 def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dict[str, FamilyView]:
@@ -118,9 +119,13 @@ def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dic
                 cause = f"'{key}': no family of this campaign has '{value}'."
                 raise campaign.fault(cause, suggestion(value, known))
     views = {name: view_of(campaign, offered[name], runner) for name in dict.fromkeys(names)}
+    if contents.widen and not any(view.cross_checked for view in views.values()):
+        cause = "'widen' is only for captured kernels, which list their own configs."
+        raise campaign.fault(cause, "Remove it, and set the values to search under [space].")
     for name, view in views.items():
         fixed = [table.sizes for table in tables.tables.values() if table.kernel == name]
-        if why := _refusal_of_all([view], [s.replace(**f) for s in view.shapes for f in fixed]):
+        own = [] if view.cross_checked else view.shapes  # The plan says why each was refused.
+        if why := _refusal_of_all([view], [s.replace(**f) for s in own for f in fixed]):
             cause = f"the family '{name}' refuses all of its own `shapes`; for the first, {why}."
             raise campaign.fault(cause, "Correct the kernels.")
     if why := _refusal_of_all(list(views.values()), campaign.shapes()):
@@ -160,7 +165,8 @@ def view_of(campaign: Campaign, family: Message, runner: Runner) -> FamilyView:
     selected = {*dtypes, *layouts}
     left_out = [each for each in family["dtypes"] + family["layouts"] if each not in selected]
     shapes = [Shape(sizes) for sizes in family["shapes"]]
-    return FamilyView(runner, name, grids, space, name in contents.space, pairs, shapes, left_out)
+    confined, crossed = name in contents.space, bool(family.get("cross_checked"))
+    return FamilyView(runner, name, grids, space, confined, pairs, shapes, left_out, crossed)
 
 
 def _select(offered: list[str], wanted: list[str] | None) -> list[str]:

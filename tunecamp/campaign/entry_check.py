@@ -11,6 +11,7 @@ from tunecamp.campaign.results import Results
 from tunecamp.family import Config
 from tunecamp.jobs import DONOR_INVALID, SWEEP_STAGES, config_id
 from tunecamp.judge.verdict import Verdict
+from tunecamp.search.choice import choose
 from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, Table, TableSet
 from tunecamp.tables.audit import Finding
@@ -18,6 +19,7 @@ from tunecamp.tables.manifest import DROPPED, Decision, declared
 from tunecamp.tables.values import same_value
 
 _WITHOUT_GAIN = {
+    "fastest_listed": "is the fastest of the listed configs that agree, and claims no gain",
     "voted": "rests on a vote of pins, and was not timed itself",
     "replaces_invalid_donor": "replaces a config that does not work here, and claims no gain",
 }
@@ -69,7 +71,8 @@ class EntryCheck:
             problem, remark = verdict and self._plan_problem(verdict), _why_no_gain(verdict, table)
         if problem:
             return problem
-        if changed and remark:
+        # For a cross-checked entry it is normal to have no gain, and the report says so once.
+        if changed and remark and not (verdict and verdict.reason == "fastest_listed"):
             self.notes.append(Finding("no_gain_shown", table.family, f"{entry} {remark}.", entry))
         self.supported += changed
         self.confirmed += changed and not remark
@@ -90,7 +93,12 @@ class EntryCheck:
         voters = [self._verdicts[verdict.entry.table, name] for name in verdict.voters]
         for each in (verdict, *voters):
             plan, table = each.entry, self._results.before.tables[each.entry.table]
-            if not _donor_is_current(plan, table):
+            if each.status == "dropped":
+                continue
+            if self._results.state.pick(plan).chosen:
+                if not same_value(plan.donor, self._choices.get(plan.id)):
+                    return "does not start from the listed config that the rows choose"
+            elif not _donor_is_current(plan, table):
                 return "was not timed against the donor's config"
             if each.status == "tuned" and not each.voters and not _cases_reach(plan, table):
                 return "was timed on no shapes that reach it"
@@ -98,6 +106,23 @@ class EntryCheck:
             if failure and (plan.family, config_id(plan.donor)) not in self._invalid_configs:
                 return "claims that the donor's config fails, and no row shows that"
         return None
+
+    @cached_property
+    def _choices(self) -> dict[str, Config | None]:
+        """The config that the stored rows choose for each cross-checked entry, by its id."""
+        state, found = self._results.state, dict[str, Config | None]()
+        stored = self._results.records.rows(SWEEP_STAGES)
+        rows = {row.key: row for row in stored if row.setup == state.tuning.setup}
+        for family in {entry.family for entry in state.entries if entry.listed}:
+            entries = [entry for entry in state.entries if entry.family == family and entry.listed]
+            steps = choose(entries, state.search.finalists, state.timing.rounds)
+            try:
+                next(steps)
+                while True:
+                    steps.send(rows)
+            except StopIteration as end:
+                found |= {choice.entry.id: choice.config for choice in end.value}
+        return found
 
     @cached_property
     def _invalid_configs(self) -> set[tuple[str, str | None]]:
@@ -121,7 +146,9 @@ def _why_must_change(verdict: Verdict, table: Table) -> str | None:
     plan = verdict.entry
     if table.routes and plan.pinned:
         return None
-    if verdict.status == "unresolved" or verdict.reason == "replaces_invalid_donor":
+    if verdict.status == "dropped" and plan.entry not in table.entries:
+        return None
+    if verdict.status in ("unresolved", "dropped") or verdict.reason == "replaces_invalid_donor":
         return f"keeps a config that does not work here: {verdict.detail}"
     for case in plan.claim if plan.new else ():
         served = table.lookup(case.key, case.m, case.variants)

@@ -54,14 +54,14 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
         own_entries = [entry for entry in entries if entry.family == name]
         state = SearchState(family, own_entries, contents.rule)
         finals = sum(len(s.entry.choose) for s in state.searches) * settings.finalists
+        searched = state.searches if contents.widen or not family.cross_checked else []
         families[name] = FamilyWork(
             entries=len(state.entries),
             unmeasured=len(state.entries) - len(state.searches),
             configs=len(family.space.configs),
             cases=len({case.id for e in state.entries for case in e.choose + e.hold}),
-            trials=sum(
-                _max_configs(state, s, settings) * len(s.trial_cases) for s in state.searches
-            ),
+            trials=sum(len(entry.listed) for entry in own_entries)
+            + sum(_max_configs(state, s, settings) * len(s.trial_cases) for s in searched),
             finals=finals,
         )
     trials = sum(work.trials for work in families.values())
@@ -69,7 +69,8 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     cores = contents.timing.compile_workers or usable_cores()
     trial_s = max(_TRIAL_S, _COMPILE_PER_TRIAL_S / cores)
     sweep_s = _START_S + trials * trial_s + comparisons * _COMPARISON_S
-    cases = sum(len(entry.hold) for entry in entries)
+    # A config that is only chosen from a list claims no gain, and so is not confirmed.
+    cases = sum(len(e.hold) for e in entries if contents.widen or not (e.cross_checked and e.new))
     each_stack = cases * contents.rule.repeats + min(cases, len(BANDS)) * contents.rule.controls
     confirm_s = stacks * (_START_S + each_stack * _COMPARISON_S)
     return Estimate(families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes)

@@ -62,6 +62,7 @@ class Contents:
     layouts: list[str] | None = None
     shapes: list[str] | str = field(default_factory=list)
     pin_shapes: bool = False
+    widen: bool = False
     space: dict[str, GridOverride | list[GridOverride]] = field(default_factory=dict)
     search: Search = field(default_factory=Search)
     timing: Timing = field(default_factory=Timing)

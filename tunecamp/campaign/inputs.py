@@ -9,7 +9,7 @@ from pathlib import Path
 from tunecamp.campaign.catalog import FamilyView, choose_families, default_donor
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
-from tunecamp.campaign.plan import Planner, shapes_for
+from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
 from tunecamp.campaign.resume import refuse_other_tables, request_hash, resume
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.family import for_backend
@@ -41,7 +41,8 @@ class CampaignInputs:
         refuse_other_tables(run.records, donor, base)
         runner = run.open(campaign.stacks([]))[TUNING_STACK]
         donor = donor or campaign.laid_out(default_donor(runner))
-        refuse_other_tables(run.records, donor, base)
+        # A donor with no entries only names the families, and more of those may come.
+        refuse_other_tables(run.records, donor if _has_entries(donor) else None, base)
         families = choose_families(campaign, current_tables(donor, base), runner)
         return cls(campaign, runner, donor, base, families)
 
@@ -59,6 +60,9 @@ class CampaignInputs:
         for name, family in self.families.items():
             tables = [table for table in current.tables.values() if table.kernel == name]
             for table in tables:
+                if family.cross_checked:
+                    entries += cross_checked_entries(table, family)
+                    continue
                 shapes = shapes_for(table, tables, listed)
                 planner = Planner(table, family, shapes, contents.search.seed)
                 entries += planner.entries(pin_shapes=contents.pin_shapes)
@@ -96,6 +100,7 @@ class CampaignInputs:
             calls={shape.key: count for shape, count in campaign.calls().items()},
             notes=notes,
             kernel_files=describe_files(self.runner.ask("sources")),
+            library=kernels.adapter.manifest_data(kernels),
         )
 
     def record(self, run: CampaignRun, state: State) -> None:
@@ -105,6 +110,9 @@ class CampaignInputs:
             state.kernels_path = publishable_path(Path(kernels.path), run.records.folder)
         if run.records.started:
             resume(run, state)
+            if not _has_entries(self.donor) and run.records.state.donor != state.donor:
+                run.records.state.donor = state.donor
+                run.records.start(run.records.state, self.donor, self.base)
         else:
             run.records.start(state, self.donor, self.base)
 
@@ -126,6 +134,10 @@ class CampaignInputs:
 def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
     """Returns the tables to beat: the base's where it has one, and otherwise the donor's."""
     return TableSet(donor.arch, {**donor.tables, **(base.tables if base else {})}.values())
+
+
+def _has_entries(tables: TableSet) -> bool:
+    return any(table.entries for table in tables.tables.values())
 
 
 def _skip_ambiguous_pins(entries: list[PlannedEntry]) -> None:

@@ -10,6 +10,7 @@ from tunecamp.campaign.catalog import FamilyView
 from tunecamp.family import Config
 from tunecamp.jobs import Case
 from tunecamp.shapes import Problem, Shape
+from tunecamp.store.redact import without_paths
 from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, Table
 from tunecamp.tables.entry import NEAREST
@@ -45,6 +46,27 @@ def _dtype_layouts(table: Table, family: FamilyView) -> list[tuple[str, str | No
     """Returns the family's pairs of dtype and layout for which the library reads this table."""
     dtypes = table.format_rules.dtypes(table.name)
     return [pair for pair in family.dtype_layouts if dtypes is None or pair[0] in dtypes]
+
+
+def cross_checked_entries(table: Table, family: FamilyView) -> list[PlannedEntry]:
+    """Plans a pin for each shape of a family that has no reference."""
+    cases, refused = family.cases(family.shapes)
+    by_shape, planned = {case.problem.shape: case for case in cases}, []
+    for shape in family.shapes:
+        case, entry = by_shape.get(shape), EntryId("shapes", shape.key)
+        today = table.entries.get(entry)
+        plan = PlannedEntry(table.family, family.name, *entry, dict(today or {}), pinned=True)
+        plan.cross_checked, plan.new = True, today is None
+        if case is None:
+            plan.unmeasured = without_paths(refused.get(shape, "its dtype is left out"))
+        elif excess := family.too_large(case):
+            plan.unmeasured = excess
+        else:
+            plan.choose, plan.claim, plan.hold = [case], [case], [case]
+            plan.readers = [case.dtype_layout]
+            plan.listed = list(map(dict, family.suggestions(case)))
+        planned.append(plan)
+    return planned
 
 
 class Planner:

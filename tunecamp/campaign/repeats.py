@@ -11,7 +11,7 @@ from tunecamp.bench import Batch
 from tunecamp.bench.work_queues import assign_cards
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.jobs import CONFIRM_STAGES, Job, Stage, config_id
-from tunecamp.judge.evidence import Evidence
+from tunecamp.judge.evidence import Evidence, stack_check
 from tunecamp.judge.noise import OWN_CONTROLS, Noise, band_of
 from tunecamp.judge.stats import row_gain
 from tunecamp.runners.fleet import FleetRunner, cards_of
@@ -61,6 +61,12 @@ class Repeats:
                 self._confirm_on(name)
         for name in self._runners:
             self._add_missing_controls(name)
+            if name != TUNING_STACK:
+                sound = [
+                    e for e in self._entries if e.listed and not self._state.pick(e).unmeasured
+                ]
+                jobs = [stack_check(self._state, entry) for entry in sound]
+                self._run.bench.measure(name, jobs, f"Check the chosen configs on '{name}'")
 
     def _assign_bands(self) -> None:
         """Gives each case its latency band, from the donor's time, which is measured if need be.

@@ -125,6 +125,7 @@ class Results:
             (v.entry.table, v.entry.entry): v.config
             for v in self.verdicts
             if v.status == "tuned" or (v.entry.new and v.entry.table in retuned)
+            if v.status != "dropped"
         }
 
     @property
@@ -274,6 +275,10 @@ class Results:
             changed = (entry.table, entry.entry) in self.changes
             if entry.pinned and entry.table in routed_tables:
                 continue
+            if verdict.status == "dropped":
+                evidence = verdict.evidence()
+                yield Decision(entry.table, entry.entry, "dropped", verdict.reason, None, evidence)
+                continue
             if entry.new and (not changed or tables[entry.table].routes):
                 continue
             status = "added" if entry.new else "tuned" if changed else "inherited"
@@ -310,6 +315,7 @@ class Results:
             },
             "withdrawn_stacks": state.withdrawn_stacks,
             "notes": self.notes,
+            **({"library": state.library} if state.library else {}),
         }
 
     @cached_property

@@ -13,7 +13,7 @@ from tunecamp.tables import TableSet
 _DEFAULT_DONOR = "default"
 _PLANNED_FIELDS = (
     *("name", "arch", "kernels", "kernel_files", "kernels_path"),
-    *("search", "timing", "rule", "entries", "request", "notes", "spaces", "calls"),
+    *("search", "timing", "rule", "entries", "request", "notes", "spaces", "calls", "library"),
 )
 """The fields of the state that follow from the campaign file, and not from measurements."""
 
@@ -67,7 +67,8 @@ def request_hash(campaign: Campaign) -> str:
     scope = (contents.families, contents.dtypes, contents.layouts, contents.pin_shapes)
     measures_buckets = contents.rule.fallback == "measured"
     search = (contents.space, spelled("Search", contents.search), measures_buckets)
-    return short_hash(scope, list(map(spelled_shape, campaign.shapes())), search)
+    widen = ["widen"] if contents.widen else []  # Earlier hashes have no such part.
+    return short_hash(scope, list(map(spelled_shape, campaign.shapes())), search, *widen)
 
 
 def what_changed(before: StackState, now: StackState) -> str | None:

@@ -3,11 +3,12 @@
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.errors import CheckError
-from tunecamp.jobs import SWEEP_STAGES, Job, Key
+from tunecamp.jobs import SWEEP_STAGES, Job, Key, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.search.budget import Budget
 from tunecamp.search.driver import search_all
@@ -15,7 +16,7 @@ from tunecamp.search.same_launches import ADVICE, SAME_AS_DONOR
 from tunecamp.search.state import SearchState
 from tunecamp.search.strategies import STRATEGIES
 from tunecamp.store.row import Row
-from tunecamp.store.state import TUNING_STACK, State
+from tunecamp.store.state import TUNING_STACK, PlannedEntry, State
 
 _TITLES = {
     "donor": "Check the donor",
@@ -43,13 +44,18 @@ def sweep(run: CampaignRun, budget_s: float | None = None) -> None:
     spent = budget_s is not None and state.budget_s == budget_s and "sweep" not in state.unfinished
     if not spent or state.picks is None:
         state.budget_s = budget_s
-        run.run_stage("sweep", lambda: _search(run, inputs, began))
+        run.run_stage("sweep", lambda: _search(run, inputs, entries, began))
     _refuse_unusable(state)
 
 
-def _search(run: CampaignRun, inputs: CampaignInputs, began: float) -> None:
+def _search(
+    run: CampaignRun, inputs: CampaignInputs, planned: list[PlannedEntry], began: float
+) -> None:
     """Runs the search on the bench, and puts its picks and notes in the state."""
     state, steps = run.records.state, itertools.count(1)
+    # The search may choose an entry's `donor`, and must not find that choice if it starts again.
+    state.entries = [replace(entry) for entry in planned]
+    votes = {(e.family, e.claim[0].id, config_id(c)) for e in planned for c in e.listed}
     known = run.bench.known(state.tuning.setup, SWEEP_STAGES)
     wrong = {
         k._replace(donor_config=None): r for k, r in known.items() if r.status == "wrong_result"
@@ -75,17 +81,25 @@ def _search(run: CampaignRun, inputs: CampaignInputs, began: float) -> None:
             # search's first trials are queued for compiling too.
             inputs.runner.compiled(jobs)
             inputs.runner.compiled(_first_trials(families, state))
-        for batch in filter(None, budget.batches(jobs) if budget else [jobs]):
+        # A budget never cuts a vote short, or a config could ship unchecked.
+        voting = [job for job in jobs if (job.family, job.case.id, job.key.config) in votes]
+        rest = [job for job in jobs if (job.family, job.case.id, job.key.config) not in votes]
+        batches = itertools.chain([voting], budget.batches(rest)) if budget else [jobs]
+        for batch in filter(None, batches):
             title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
             run.bench.measure(TUNING_STACK, batch, title)
         return known
 
-    state.picks = search_all(families, state.search, state.timing.rounds, measure, budget)
+    widen = inputs.campaign.contents.widen
+    state.picks = search_all(families, state.search, state.timing.rounds, measure, budget, widen)
     state.skipped = {s.family.name: dict(s.skipped) for s in families if s.skipped}
-    state.sweep_notes = [note for each in families for note in each.same_launches.notes()]
+    state.sweep_notes = [
+        note for each in families for note in (*each.notes, *each.same_launches.notes())
+    ]
     for note in state.sweep_notes:
         run.progress.note(note)
-    complete = state.search.strategy == "exhaustive" and budget is None
+    cross_checked = any(entry.cross_checked for entry in state.entries)
+    complete = state.search.strategy == "exhaustive" and budget is None and not cross_checked
     state.suggested = {s.family.name: s.suggestions for s in families} if complete else {}
     if budget and (over_s := budget.overrun_s):
         run.progress.note(f"A result that can be confirmed took {over_s:.0f} s over the budget.")
@@ -94,8 +108,12 @@ def _search(run: CampaignRun, inputs: CampaignInputs, began: float) -> None:
 def _first_trials(families: Sequence[SearchState], state: State) -> list[Job]:
     """Returns the jobs that the search will ask for first if every donor config works."""
     strategy = STRATEGIES[state.search.strategy]
-    trials = []
+    trials, cross_checked = [], {entry.family for entry in state.entries if entry.cross_checked}
     for each in families:
+        if each.family.name in cross_checked:
+            listed = ((entry, config) for entry in each.entries for config in entry.listed)
+            trials += [Job("coarse", e.family, e.claim[0], config) for e, config in listed]
+            continue
         copy = SearchState(each.family, each.entries, state.rule)
         copy.searches = [s for s in copy.searches if s.entry.pinned or copy.measures_buckets]
         trials += next(strategy(copy, state.search))

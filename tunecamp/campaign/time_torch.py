@@ -15,7 +15,8 @@ def measure_torch(run: CampaignRun) -> None:
     by_family: dict[str, list[Job]] = {}
     for verdict in Results(run.records, state.rule).shipping:
         entry = verdict.entry
-        if entry.pinned and entry.claim and verdict.status in ("tuned", "inherited"):
+        checkable = entry.pinned and entry.claim and not entry.cross_checked
+        if checkable and verdict.status in ("tuned", "inherited"):
             job = Job("torch", entry.family, entry.claim[0], TORCH, verdict.config, rounds)
             by_family.setdefault(entry.family, []).append(job)
     batches = [_spread(jobs, state.timing.torch_shapes) for jobs in by_family.values()]

@@ -17,6 +17,12 @@ BACK_TO_BACK = (
     'its own previous call, and looks faster than it is. Set `spacing = "apart"` under [timing] '
     "to measure everything again without that."
 )
+CROSS_CHECKED = (
+    "These kernels have no reference, so their configs were checked against each other, on one "
+    "call for each key. That cannot see a fault that most configs share, one that shows only on "
+    "other sizes or values, or an error under 2% of a result's norm. Where configs lay a result "
+    "out in different ways, only its set of values or its sum is compared."
+)
 
 
 def caveats(
@@ -31,6 +37,7 @@ def caveats(
         *_about_machine(state, claims),
         *_about_cards(state, rows),
         *_about_stacks(state, rows),
+        *(f"{v.entry.id} gets no entry: {v.detail}." for v in verdicts if v.status == "dropped"),
         *_about_donor(state, verdicts),
         *_about_losses(verdicts, rule),
         *_about_unrepeatable(verdicts),
@@ -78,6 +85,8 @@ def _about_unrepeatable(verdicts: Sequence[Verdict]) -> Iterator[str]:
 
 
 def _about_protocol(state: State, rule: Rule) -> Iterator[str]:
+    if any(entry.cross_checked for entry in state.entries):
+        yield CROSS_CHECKED
     if state.tuning.rounds is not None and len(state.confirming) == 1:
         yield "One stack only: no gain was checked on other software."
     if state.tuning.instrument.spacing == "back_to_back":

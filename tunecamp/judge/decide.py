@@ -18,9 +18,34 @@ from tunecamp.store.state import TUNING_STACK, PlannedEntry, PlannedRoute
 def decide(evidence: Evidence, rule: Rule) -> list[Verdict]:
     """The verdicts in the plan's order. Pins are decided first, since they may vote on buckets."""
     entries = evidence.state.entries
-    pins = {entry.id: measured(entry, evidence, rule) for entry in entries if entry.pinned}
+    pins = {
+        entry.id: (_cross_checked if entry.cross_checked else measured)(entry, evidence, rule)
+        for entry in entries
+        if entry.pinned
+    }
     ballots = list(pins.values())
     return [pins.get(entry.id) or _fallback(entry, ballots, evidence, rule) for entry in entries]
+
+
+def _cross_checked(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
+    """The verdict on an entry with no reference, which is dropped unless its `donor` is sound."""
+    verdict, pick = measured(entry, evidence, rule), evidence.state.pick(entry)
+    if cause := entry.unmeasured or pick.unmeasured:
+        return Verdict(entry, "dropped", "no_trusted_config", cause)
+    if verdict.status == "pending":
+        return verdict
+    checks = evidence.stack_checks(entry)
+    if waiting := [stack for stack, row in checks.items() if row is None]:
+        return Verdict(
+            entry, "pending", "not_confirmed", f"it is unchecked on stack '{waiting[0]}'"
+        )
+    failed = (row for row in checks.values() if row and row.status != "ok")
+    if row := evidence.unsafe(entry.family, entry.donor) or next(failed, None):
+        return Verdict(entry, "dropped", "no_trusted_config", _describe_failure(row.stack, row))
+    if verdict.reason == "confirmed" or not pick.chosen:
+        return verdict
+    rejected = f"; an unlisted one was rejected: {verdict.detail}" if verdict.failed else ""
+    return Verdict(entry, "tuned", "fastest_listed", pick.chosen + rejected)
 
 
 def _fallback(entry: PlannedEntry, pins: list[Verdict], evidence: Evidence, rule: Rule) -> Verdict:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tunecamp.family import Config
-from tunecamp.jobs import INVALID, UNSAFE, Case, Key, Stage, config_id
+from tunecamp.jobs import INVALID, UNSAFE, Case, Job, Key, Stage, config_id
 from tunecamp.judge.noise import NoiseFloor
 from tunecamp.store.row import Row
-from tunecamp.store.state import PlannedEntry, State
+from tunecamp.store.state import TUNING_STACK, PlannedEntry, State
 
 STAGES: tuple[Stage, ...] = ("limit", "pilot", "control", "confirm")
 """The only stages that verdicts read. The samples that chose a candidate would flatter it."""
@@ -34,6 +34,15 @@ def unsafe_arms(row: Row) -> Iterator[Row]:
         yield replace(
             row, config=row.donor_config, status=row.donor_status, reason=row.donor_reason
         )
+
+
+def stack_check(state: State, entry: PlannedEntry) -> Job:
+    """The job that checks a cross-checked entry's `donor` against another config of the majority.
+
+    Its serial number keeps it apart from the repeats of any candidate.
+    """
+    witness = state.pick(entry).witness
+    return Job("confirm", entry.family, entry.claim[0], entry.donor, witness, serial=1)
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,12 @@ class Evidence:
             if not self.failures(entry, config) and not self.unsafe(entry.family, config):
                 return config
         return None
+
+    def stack_checks(self, entry: PlannedEntry) -> dict[str, Row | None]:
+        """For each other stack, the row that checks a cross-checked entry's `donor` there."""
+        key = stack_check(self.state, entry).key
+        others = (stack for stack in self._setups if stack != TUNING_STACK)
+        return {stack: self._rows.get((self._setups[stack], key)) for stack in others}
 
     def launches_at_limit(self, entry: PlannedEntry, config: Config) -> bool:
         """Whether the config launched for the largest M that the bucket serves."""

@@ -7,14 +7,17 @@ from tunecamp.family import Config
 from tunecamp.judge.rule import Condition, Failed
 from tunecamp.store.state import PlannedEntry
 
-EntryStatus: TypeAlias = Literal["tuned", "inherited", "pending", "unresolved"]
-"""A `pending` entry still needs measurements. An `unresolved` one has no config that works."""
+EntryStatus: TypeAlias = Literal["tuned", "inherited", "pending", "unresolved", "dropped"]
+"""A `pending` entry still needs measurements. An `unresolved` one has no config that works. A
+`dropped` one is left out of a table that can do without it."""
 
 Reason: TypeAlias = (
     Condition
     | Literal[
         "confirmed",
         "voted",
+        "fastest_listed",
+        "no_trusted_config",
         "replaces_invalid_donor",
         "no_better_candidate",
         "too_few_votes",
@@ -38,6 +41,7 @@ MEANINGS: dict[Reason, str] = {
     "too_few_votes": "too few confirmed pins agree on a config",
     "inherit_by_rule": "the rule leaves buckets alone",
     "no_valid_config": "no config works, not even the donor's",
+    "no_trusted_config": "it could not be run, or no config could be trusted",
     "not_confirmed": "repeats are still to be made",
 }
 """A plain explanation of each reason for which an entry is not tuned."""

@@ -16,8 +16,9 @@ _GROUPS = {
     "changed_without_gain": "Changed, with no gain claimed",
 }
 """The groups of entries that have no confirmed gain, by JSON field, each with its title."""
-_UNTIMED = ("not_measured", "too_few_votes", "inherit_by_rule")
+_UNTIMED = ("not_measured", "too_few_votes", "inherit_by_rule", "no_trusted_config")
 _WITHOUT_GAIN = {
+    "fastest_listed": "the fastest of the listed configs that agree; there was no config to beat",
     "voted": "chosen by a vote of pins, and never timed on a shape that reaches it",
     "replaces_invalid_donor": "the donor's config does not work here, so there is nothing to beat",
 }
@@ -110,7 +111,8 @@ def section(results: Results, found: Mapping[str, Any]) -> Section:
 def _limits(results: Results) -> Iterator[str]:
     """Yields the cautions that apply to all the campaign's gains."""
     state = results.state
-    if state.base is None and state.donor.name in _STARTER_DONORS:
+    has_donor = any(table.entries for table in results.donor.tables.values())
+    if state.base is None and has_donor and state.donor.name in _STARTER_DONORS:
         yield (
             "The donor is deliberately conservative, so a gain over it flatters. The fair "
             "comparison is with the vendor's library."

@@ -35,7 +35,11 @@ def overview(summary: _Summary) -> Iterator[Block]:
 
 def families(summary: _Summary) -> TextTable:
     """Counts the entries of each family by status, and gives their gains."""
-    statuses = ["tuned", "inherited", *(s for s in ("pending", "unresolved") if summary[s])]
+    statuses = [
+        "tuned",
+        "inherited",
+        *(s for s in ("pending", "unresolved", "dropped") if summary[s]),
+    ]
     rows = [
         [name, *(str(f[column]) for column in ("entries", *statuses)), *_gains(f)]
         for name, f in [*summary["families"].items(), ("all", summary)]

@@ -42,12 +42,15 @@ def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
     how = _SEARCHES[state.search.strategy]
     if state.budget_s is not None:
         how = f"small steps where they gained most, within {state.budget_s:g} s"
+    say = "These samples have no say in any verdict."
+    if any(entry.cross_checked for entry in state.entries):
+        how = "every listed config on every key, before any search for a gain"
+        say = "These samples choose among the listed configs, but have no say in any gain."
     ruled_out = sum(count for reasons in state.skipped.values() for count in reasons.values())
     more = f", with {ruled_out:,} ruled out by the kernels' own constraints" if ruled_out else ""
     yield (
         f"Search: {how}; {counted(stages.get('coarse', 0), 'short trial')} and "
-        f"{counted(stages.get('final', 0), 'final')}{more}. These samples have no say in any "
-        "verdict."
+        f"{counted(stages.get('final', 0), 'final')}{more}. {say}"
     )
     pairs = dict.fromkeys(case.dtype_layout for entry in state.entries for case in entry.hold)
     yield f"Dtypes and layouts: {', '.join(pairs)}."
@@ -56,8 +59,10 @@ def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
 def _timing(results: Results) -> Iterator[str]:
     timed = [row for row in results.rows if row.stage == "confirm" and row.status == "ok"]
     if timed:
+        crossed = any(entry.cross_checked for entry in results.state.entries)
+        against = "one that the majority agrees with" if crossed else "the family's reference"
         yield (
-            "Correctness: each config was checked against the family's reference before it was "
+            f"Correctness: each config was checked against {against} before it was "
             "timed. The largest errors when confirming were "
             f"{max(row.rel_l2 or 0 for row in timed):.1e} for a whole output and "
             f"{max(row.row_error or 0 for row in timed):.1e} for one row."

@@ -91,6 +91,8 @@ def _headline(results: Results, summary: Mapping[str, Any]) -> str:
         text += f" Copied whole: {counted(len(copied), 'other table')}, with {held}."
     if summary["unresolved"]:
         text += f" No config works for {summary['unresolved']:,}, so no table can be shipped."
+    if summary["dropped"]:
+        text += f" Left out, with no config that can be trusted: {summary['dropped']:,}."
     if summary["median_gain"]:
         text += (
             f" Confirmed gains have a median of {summary['median_gain']:.2f}×, and range from "

@@ -12,7 +12,7 @@ from tunecamp.judge.rule import bar
 from tunecamp.judge.verdict import Verdict
 from tunecamp.store.state import TUNING_STACK, StackState
 
-_STATUSES = ("tuned", "inherited", "pending", "unresolved")
+_STATUSES = ("tuned", "inherited", "pending", "unresolved", "dropped")
 _STACKS_DIFFER = 1.1
 """An entry is listed if its gain on one stack is at least this multiple of that on another."""
 

@@ -30,7 +30,7 @@ T = TypeVar("T")
 SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
 """A generator that yields lists of jobs, is sent their rows by job key, and returns a `T`."""
 
-_TRIAL_ROUNDS = 2
+TRIAL_ROUNDS = 2
 _SKIP_QUERY_SIZE = 64
 _MANY_SPILLS = 32
 
@@ -123,6 +123,8 @@ class SearchState:
         """How many configs were left untried, by reason."""
         self.suggestions: dict[str, list[dict[str, Value]]] = {}
         """The family's suggestions, by case id."""
+        self.notes: list[str] = []
+        """What the search found out about the family's configs."""
         self.same_launches = SameLaunches(family.name, family.space.parameters)
         self._unsafe: dict[str, Row] = {}
         self._unsafe_where_allowed: set[str] = set()
@@ -145,7 +147,7 @@ class SearchState:
         its config fails on a pin.
         """
         left_alone = [s for s in self.searches if not s.entry.pinned and not self.measures_buckets]
-        failed = yield from self._run_donors([s for s in self.searches if s not in left_alone])
+        failed = yield from self._run_donors([s for s in self.active if s not in left_alone])
         yield from self._run_donors([s for s in left_alone if config_id(s.entry.donor) in failed])
         for search in self.searches:
             if not search.entry.pinned and not search.donor_failure:
@@ -180,7 +182,7 @@ class SearchState:
         fresh = {
             search: self._without_spillers(search, configs) for search, configs in proposed.items()
         }
-        results = yield from self.measure("coarse", fresh, lambda s: s.trial_cases, _TRIAL_ROUNDS)
+        results = yield from self.measure("coarse", fresh, lambda s: s.trial_cases, TRIAL_ROUNDS)
         for search, by_config in results.items():
             search.tried |= {i: c for c in fresh[search] if (i := config_id(c)) in by_config}
             for key, rows in by_config.items():

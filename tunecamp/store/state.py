@@ -127,6 +127,10 @@ class PlannedEntry:
     """Why the entry has no cases."""
     new: bool = False
     """Whether this is a pin that the donor lacks. `donor` is then the shape's current config."""
+    cross_checked: bool = False
+    """Whether its family has no reference. Unless the base has a config for the entry that the
+    majority agrees with, the sweep then chooses one from `listed`, and makes that the `donor`."""
+    listed: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def entry(self) -> EntryId:
@@ -178,6 +182,10 @@ class SweepResult:
     """A warning if the donor's config was wrong, crashed or hung on some shape of the family."""
     ruled_out: dict[str, str] = field(default_factory=dict)
     """The pins' configs that the family's `skip` rules out for this bucket, with the reasons."""
+    chosen: str = ""
+    """How the entry's `donor` was chosen, if the sweep chose it from the listed configs."""
+    witness: dict[str, Any] | None = None
+    """Another config of the majority, against which other stacks check the chosen one."""
 
 
 @dataclass(frozen=True)
@@ -255,6 +263,8 @@ class State:
     kernel_files: dict[str, KernelFile] = field(default_factory=dict)
     kernels_path: str | None = None
     """The path from the record folder to the kernels, if the two lie near each other."""
+    library: dict[str, Any] = field(default_factory=dict)
+    """What the kernels' adapter wants the manifest to say."""
     records_id: str | None = None
     """A random name that every row made for this folder carries. Format 1 has none."""
     checkpoint: Checkpoint | None = None
