@@ -55,7 +55,7 @@ def capture_shapes() -> Iterator[ShapeList]:
     refused: Counter[str] = Counter()
     found = ShapeList()
     try:
-        with _recorder(calls, refused):
+        with operator_recorder(calls, refused):
             yield found
     finally:
         found.shapes += [replace(listed, count=count) for listed, count in calls.items()]
@@ -75,12 +75,20 @@ def run_script(saved: str, argv: list[str]) -> None:
     found.save(saved)
 
 
-def _recorder(calls: Counter[Listed], refused: Counter[str]) -> Any:
-    """A torch dispatch mode that counts each problem in `calls`, and each refusal in `refused`."""
+def operator_recorder(calls: Counter[Listed], refused: Counter[str], compiles: bool = False) -> Any:
+    """A torch dispatch mode that counts each problem in `calls`, and each refusal in `refused`.
+
+    Under such a mode `torch.compile` normally runs its functions eagerly, or fails if it must not.
+    With `compiles` it works as usual, and the operators that it generates code for are not seen.
+    """
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return compiles
 
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import triton
 
-from tunecamp.devices import CompileTarget, NoDevice
-from tunecamp.devices.common import calibration, timers
+from tunecamp.devices import NoDevice
+from tunecamp.devices.common import calibration, cards, timers
 from tunecamp.devices.common.device import Call, Device, ToData
 
 
@@ -41,16 +41,13 @@ class GpuDevice(Device):
         """Names the runtime that is loaded, which need not be the one that torch was built with."""
 
     def identify(self) -> dict[str, Any]:
-        device, driver = self.torch_device, triton.runtime.driver.active
-        gpu = driver.get_current_target()
-        limits = driver.utils.get_device_properties(device.index)
+        device = self.torch_device
         properties = torch.cuda.get_device_properties(device)
-        shared_bytes, processors = limits["max_shared_mem"], limits["multiprocessor_count"]
-        target = CompileTarget(gpu.backend, gpu.arch, gpu.warp_size, shared_bytes, processors)
+        target = cards.compile_target(device.index)
         return {
             "runtime": self.runtime(),
             "device": properties.name,
-            "arch": f"{self.arch_prefix}{gpu.arch}",
+            "arch": f"{self.arch_prefix}{target.arch}",
             "uuid": str(getattr(properties, "uuid", device.index)),
             "memory_bytes": properties.total_memory,
             "l2_bytes": self.l2_bytes(),
