@@ -1,0 +1,1 @@
+"""A small library of autotuned kernels, written with no knowledge of tunecamp."""

@@ -1,0 +1,41 @@
+"""The adapter for calls that `tunecamp capture` recorded from kernels under `@triton.autotune`.
+
+Its modules run in three kinds of process:
+
+- the user's own, into which `startup/` loads `recording` or `serving`;
+- a campaign's workers, where `families` replays the captured calls and `warming` compiles the
+  launches that serving will make;
+- the command line, which runs `cli`.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tunecamp.adapters import Adapter, Kernels
+from tunecamp.adapters.autotune.folder import CaptureFolder
+from tunecamp.errors import InputError
+from tunecamp.files import user_path
+
+PLUGINS = Path(__file__).with_name("plugins")
+
+
+class Autotune(Adapter):
+    name = "autotune"
+
+    def locate(self, given: str, folder: Path) -> Kernels:
+        path = (folder / user_path(given)).resolve()
+        if not CaptureFolder(path).call_files():
+            raise InputError(
+                f"{path} holds no captured calls of autotuned kernels.",
+                "Name the folder that `tunecamp capture --out` wrote.",
+            )
+        plugin = PLUGINS / "tunecamp_captured.py"
+        return Kernels(self.name, plugin.stem, str(plugin), str(path), self.name)
+
+    def manifest_data(self, kernels: Kernels) -> dict[str, Any]:
+        return CaptureFolder(Path(kernels.checkout or "")).for_manifest()
+
+
+ADAPTER = Autotune()

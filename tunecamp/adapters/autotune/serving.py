@@ -1,0 +1,178 @@
+"""Gives a process's autotuned kernels their configs from tables. It imports only Triton."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import triton
+
+from tunecamp.adapters.autotune import kernels, tuners
+from tunecamp.adapters.autotune.served import ON_MISS, KernelTable, ServedTables
+from tunecamp.adapters.autotune.tuners import KernelCall, TritonConfig
+from tunecamp.devices.common import cards
+from tunecamp.errors import CheckError, InputError, suggestion
+
+if TYPE_CHECKING:
+    from tunecamp.adapters.autotune.capturing import TunerCapture
+    from tunecamp.adapters.autotune.recording import Recorder
+
+_INTERPRETER = "Triton's interpreter"
+
+
+class _Miss(Exception):
+    """The tables have no config for a call. Misses of one `kind` share a single warning."""
+
+    def __init__(self, cause: str, kind: str = "key") -> None:
+        super().__init__(cause)
+        self.kind = kind
+
+
+def serve(tables: ServedTables, on_miss: str, misses: Recorder | None) -> None:
+    """Makes every autotuner of this process use the tables. `misses` captures the other calls."""
+    if on_miss not in ON_MISS:
+        raise InputError(f"on_miss cannot be {on_miss!r}.", suggestion(str(on_miss), ON_MISS))
+    if misses:
+        from tunecamp.adapters.autotune.capturing import watch_untuned
+
+        # An untuned kernel may take its constants from a tuned one's config, and then needs another
+        # binary than it did in the capture.
+        watch_untuned(misses)
+    warned: set[str] = set()
+
+    def warn_once(kind: str, message: str) -> None:
+        if kind not in warned:
+            warned.add(kind)
+            warnings.warn(f"tunecamp: {message}", RuntimeWarning, stacklevel=2)
+
+    tuners.take_over(lambda tuner: _ServedTuner(tuner, tables, on_miss, misses, warn_once).run)
+
+
+class _ServedTuner:
+    """Stands in for the `run` of one tuner. All the work is done in the first call of each key."""
+
+    def __init__(
+        self,
+        tuner: Any,
+        tables: ServedTables,
+        on_miss: str,
+        misses: Recorder | None,
+        warn_once: Callable[[str, str], None],
+    ) -> None:
+        self._tuner, self._tables, self._on_miss = tuner, tables, on_miss
+        self._misses, self._warn_once = misses, warn_once
+        self._hits: dict[tuple[Any, ...], Any] = {}
+        """The forced tuner of each key that has an entry."""
+        self._missed: dict[tuple[Any, ...], Any] = {}
+        """The forced tuner of each other key, or None if the library tunes it."""
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        tuner = self._tuner
+        if len(tuner.configs) < 2:
+            return type(tuner).run(tuner, *args, **kwargs)
+        quick = tuners.quick_key(tuner, dict(zip(tuner.arg_names, args, strict=False), **kwargs))
+        if (twin := self._hits.get(quick)) is None:
+            return self._run_other(quick, KernelCall(args, kwargs))
+        tuner.best_config = twin.configs[0]  # Some libraries read it after the call.
+        return twin.run(*args, **kwargs)
+
+    def _run_other(self, quick: tuple[Any, ...], call: KernelCall) -> Any:
+        """Makes the first call of a key, or any call of one that misses."""
+        tuner = self._tuner
+        if quick not in self._missed:
+            key, parts = tuners.table_key(tuner, quick)
+            try:
+                config = self._look_up(key, call)
+            except _Miss as miss:
+                self._record(quick, call)
+                return self._run_first_miss(miss, quick, parts, call)
+            self._hits[quick], result = tuners.run_first_usable(tuner, [config], call)
+            return result
+        self._record(quick, call)
+        if (twin := self._missed[quick]) is None:
+            return tuners.run_unchanged(tuner, call)
+        tuner.best_config = twin.configs[0]
+        return twin.run(*call.args, **call.kwargs)
+
+    def _look_up(self, key: str, call: KernelCall) -> TritonConfig:
+        table = self._table
+        if key not in table.configs:
+            why = f" ({table.dropped[key]})" if key in table.dropped else ""
+            raise _Miss(f"they have no entry for {key}{why}")
+        if not (usable := self._usable([table.configs[key]], call)):
+            raise _Miss(f"the library does not allow their config for {key}")
+        if triton.__version__ not in self._tables.tritons:
+            self._warn_once(
+                "triton",
+                f"{self._tables.folder} was checked on Triton {', '.join(self._tables.tritons)}, "
+                f"and is being used on {triton.__version__}. Run the campaign on this one.",
+            )
+        return usable[0]
+
+    @cached_property
+    def _table(self) -> KernelTable:
+        """The kernel's table. Raises _Miss unless it is for this card and this source."""
+        tuner, tuned_on = self._tuner, self._tables.device
+        if (card := cards.name(kernels.chain(tuner)[-1])) != tuned_on:
+            cause = (
+                f"they were tuned on {tuned_on or _INTERPRETER}, and this is {card or _INTERPRETER}"
+            )
+            raise _Miss(cause, "card")
+        try:
+            address = kernels.address_of(tuner)
+        except ValueError as error:
+            raise _Miss(str(error)) from None
+        if (table := self._tables.kernels.get(address)) is None:
+            raise _Miss("they have no table for it")
+        if table.source != kernels.source_of(tuner):
+            raise _Miss("they were tuned for another source of it", f"source of {address}")
+        return table
+
+    def _usable(self, wanted: list[Mapping[str, Any]], call: KernelCall) -> list[TritonConfig]:
+        """Those of the tables' configs that the library's own pruning allows for this call."""
+        tuner = self._tuner
+        listed = tuners.allowed(tuner, call)
+        found = [config for values in wanted if (config := tuners.matching(listed, values))]
+        return [
+            config
+            for config in found
+            if any(config is each for each in listed) or tuners.unpruned(tuner, [config], call)
+        ]
+
+    def _run_first_miss(
+        self, miss: _Miss, quick: tuple[Any, ...], parts: Mapping[str, Any], call: KernelCall
+    ) -> Any:
+        tuner = self._tuner
+        cause = (
+            f"The tables in {self._tables.folder} do not serve {kernels.own_name(tuner)}: {miss}."
+        )
+        if self._on_miss == "error":
+            raise CheckError(cause, "Capture this call and run the campaign again.") from None
+        near = []
+        if self._on_miss == "nearest" and "_table" in vars(self):
+            near = self._usable(self._table.nearest(parts), call)
+        if near:
+            self._missed[quick], result = tuners.run_first_usable(tuner, near, call)
+            return result
+        later = " Later misses are not reported." if miss.kind == "key" else ""
+        self._warn_once(miss.kind, f"{cause} The library's own autotuner takes over.{later}")
+        self._missed[quick] = None
+        if not self._misses:
+            return tuners.run_unchanged(tuner, call)
+        from tunecamp.adapters.autotune.capturing import launching_from_tuner
+
+        with launching_from_tuner():  # The configs that it only times need no warming.
+            return tuners.run_unchanged(tuner, call)
+
+    def _record(self, quick: tuple[Any, ...], call: KernelCall) -> None:
+        if self._misses:
+            self._capture.record(quick, call)
+
+    @cached_property
+    def _capture(self) -> TunerCapture:
+        from tunecamp.adapters.autotune.capturing import TunerCapture
+
+        assert self._misses is not None
+        return TunerCapture(self._tuner, self._misses)

@@ -1,0 +1,228 @@
+"""Takes over Triton's autotuners, and answers what their own `run` would work out for a call.
+
+A config is forced by running a shallow copy of the tuner that lists only that config. Triton's
+tuner and the libraries' subclasses all launch a single config without timing it or consulting their
+caches, and still run its `pre_hook`. The tuner itself is never changed, so threads cannot disturb
+each other.
+"""
+
+from __future__ import annotations
+
+import copy
+import gc
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import Autotuner, Heuristics
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from tunecamp.adapters.autotune.kernels import chain
+from tunecamp.values import stored
+
+TritonConfig: TypeAlias = Any
+
+WIDENED = {"num_warps": (1, 2, 4, 8, 16), "num_stages": (1, 2, 3, 4, 5)}
+"""The values that `widen` tries."""
+_UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+"""The errors for which Triton's tuner passes over a config."""
+_KEY_ID = "key_id"
+_plain_init = Autotuner.__init__
+
+
+class KernelCall(NamedTuple):
+    """The arguments with which a tuner's `run` is called. `kwargs` includes the grid."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def named(self, kernel: Any) -> dict[str, Any]:
+        return {**dict(zip(kernel.arg_names, self.args, strict=False)), **self.kwargs}
+
+
+def take_over(run_for: Callable[[Any], Callable[..., Any]]) -> None:
+    """Gives every autotuner, present and future, the `run` that `run_for` returns for it.
+
+    It is set on the instance, and so comes before the `run` of any subclass.
+    """
+
+    def init(tuner: Any, *args: Any, **kwargs: Any) -> None:
+        _plain_init(tuner, *args, **kwargs)
+        tuner.run = run_for(tuner)
+
+    Autotuner.__init__ = init
+    for each in gc.get_objects():
+        # `isinstance` would ask each object for its class, which wakes up lazy proxies.
+        if issubclass(type(each), Autotuner) and "is_forced" not in vars(each):
+            each.run = run_for(each)
+
+
+def run_unchanged(tuner: Any, call: KernelCall) -> Any:
+    """Makes the call as the library would without tunecamp."""
+    return type(tuner).run(tuner, *call.args, **call.kwargs)
+
+
+def forced(tuner: Any, *configs: TritonConfig) -> Any:
+    """A copy of the tuner that lists only these configs."""
+    twin = copy.copy(tuner)
+    vars(twin).pop("run", None)
+    twin.configs, twin.is_forced = list(configs), True
+    return twin
+
+
+def run_first_usable(
+    tuner: Any, configs: Sequence[TritonConfig], call: KernelCall
+) -> tuple[Any, Any]:
+    """Makes a key's first call, with the first config that the device can run.
+
+    Returns the forced tuner for the key's later calls, and the result of this one.
+    """
+    for config in configs:
+        twin, tuner.best_config = forced(tuner, config), config
+        reset(tuner, config, call)
+        try:
+            return twin, twin.run(*call.args, **call.kwargs)
+        except _UNUSABLE:
+            if config is configs[-1]:
+                raise
+    raise ValueError("there is no config to run")
+
+
+def reset(tuner: Any, config: TritonConfig, call: KernelCall) -> None:
+    """Applies `reset_to_zero` or the tuner's own `pre_hook`, as Triton does once it has tuned."""
+    if tuner.reset_to_zero or tuner.user_defined_pre_hook:
+        tuner.pre_hook({**call.named(tuner), **config.all_kwargs()}, reset_only=True)
+
+
+def quick_key(tuner: Any, named: dict[str, Any]) -> tuple[Any, ...]:
+    """What a call is tuned by: the values of the tuner's key, and then each argument's dtype.
+
+    This runs in every launch that is served, in place of the slower key of Triton's own.
+    """
+    # FlagGems's tuner rounds sizes by its `strategy`, so that near ones share a config.
+    if hasattr(tuner, "strategy") and hasattr(tuner, "get_key"):
+        arguments = {name: named[name] for name in tuner.arg_names if name in named}
+        values = tuner.get_key(arguments)[: len(tuner.keys)]
+    else:
+        values = map(named.get, tuner.keys)
+    # A tensor descriptor has no dtype of its own.
+    return *values, *[
+        getattr(each, "dtype", None) or getattr(getattr(each, "base", None), "dtype", None)
+        for each in map(named.get, tuner.arg_names)
+    ]
+
+
+def table_key(tuner: Any, quick: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
+    """The key under which tables hold a `quick_key`, and its parts as JSON data.
+
+    A table's key can hold only whole numbers, so it ends with a hash of all the parts.
+    """
+    values = {name: _key_value(value) for name, value in zip(tuner.keys, quick, strict=False)}
+    dtypes = zip(tuner.arg_names, quick[len(tuner.keys) :], strict=True)
+    parts = {"values": values, "dtypes": {name: str(dtype) for name, dtype in dtypes if dtype}}
+    sizes = {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, int) and abs(value) < 10**18 and name.isascii()
+    }
+    sizes.pop(_KEY_ID, None)
+    sizes[_KEY_ID] = int(hashlib.sha256(text_of(parts).encode()).hexdigest()[:8], 16)
+    return ",".join(f"{name}={size}" for name, size in sizes.items()), parts
+
+
+def _key_value(value: Any) -> Any:
+    if hasattr(value, "data_ptr"):  # The contents of a tensor must stay out of tables.
+        return "tensor"
+    try:
+        plain = stored(value)
+    except ValueError:
+        return type(value).__name__
+    # Triton's key takes True, 1 and 1.0 for the same value.
+    return int(plain) if isinstance(plain, bool | float) and plain == int(plain) else plain
+
+
+def text_of(data: object) -> str:
+    """JSON text that is equal for equal data."""
+    return json.dumps(data, sort_keys=True)
+
+
+def values_of(config: TritonConfig) -> dict[str, Any]:
+    """A config as tables hold it."""
+    values: dict[str, Any] = stored(config.all_kwargs())
+    if values.get("num_ctas") == 1:
+        del values["num_ctas"]
+    return values
+
+
+def allowed(tuner: Any, call: KernelCall) -> list[TritonConfig]:
+    """The listed configs that the library's own pruning allows for this call, in their order."""
+    twin = forced(tuner, *tuner.configs)
+    twin.nargs = dict(zip(tuner.arg_names, call.args, strict=False))
+    kept = list(twin.prune_configs(dict(call.kwargs)))
+    # A performance model sorts the configs by its estimates.
+    places = {id(config): place for place, config in enumerate(tuner.configs)}
+    return sorted(kept, key=lambda config: places.get(id(config), len(places)))
+
+
+def unpruned(tuner: Any, configs: list[TritonConfig], call: KernelCall) -> list[TritonConfig]:
+    """Those of some unlisted configs that the library's `early_config_prune` lets through."""
+    if not tuner.early_config_prune:
+        return configs
+    positional = dict(zip(tuner.arg_names, call.args, strict=False))
+    # The listed ones go in too, since a function may fall back to a config that it would reject.
+    kept = tuner.early_config_prune([*tuner.configs, *configs], positional, **call.kwargs)
+    texts = {text_of(values_of(config)) for config in kept}
+    return [config for config in configs if text_of(values_of(config)) in texts]
+
+
+def varied(config: TritonConfig, options: Mapping[str, Any]) -> TritonConfig:
+    """A copy of a config, with its `pre_hook`, that has the warps and stages in `options`."""
+    twin = copy.copy(config)
+    vars(twin).update(vars(config), **{name: options[name] for name in WIDENED if name in options})
+    return twin
+
+
+def matching(configs: Iterable[TritonConfig], values: Mapping[str, Any]) -> TritonConfig | None:
+    """The config that has these values or, failing that, a copy of one with their warps and stages.
+
+    A table cannot hold a config's `pre_hook`, nor values such as dtypes, so they come from here.
+    """
+    configs, wanted = list(configs), text_of(stored(values))
+    variants = (varied(config, values) for config in configs)
+    for group in (configs, variants):
+        for config in group:
+            if text_of(values_of(config)) == wanted:
+                return config
+    return None
+
+
+def rebuilt(tuner: Any, values: Mapping[str, Any], call: KernelCall) -> TritonConfig:
+    """The config with these values, for a worker that is to replay or compile it.
+
+    A library's pruning may make configs of its own. Its list may also depend on the GPU, and so
+    lack the config in a worker that has none. The values then replace those of its first config.
+    """
+    if config := matching(tuner.configs, values):
+        return config
+    with suppress(Exception):  # Pruning may need the contents of tensors, which may be absent.
+        if config := matching(allowed(tuner, call), values):
+            return config
+    twin = varied(tuner.configs[0], {})
+    options = {name: values[name] for name in vars(twin) if name in values}
+    parameters = {name: value for name, value in values.items() if name not in options}
+    for name, value in {"num_ctas": 1, "maxnreg": None, **options, "kwargs": parameters}.items():
+        setattr(twin, name, value)
+    return twin
+
+
+def jit_arguments(tuner: Any, config: TritonConfig, call: KernelCall) -> dict[str, Any]:
+    """The arguments that reach the JIT function, after any heuristics below the tuner."""
+    named = {**call.named(tuner), **config.all_kwargs()}
+    for link in chain(tuner):
+        if isinstance(link, Heuristics):
+            for name, heuristic in link.values.items():
+                named[name] = heuristic(dict(named))
+    return named
