@@ -187,8 +187,8 @@ def test_a_files_extension_in_capitals_does_not_change_its_format(tmp_path):
 
 
 def test_one_family_in_two_files_is_ambiguous(tmp_path):
-    save(tmp_path, {f"triton_3_{minor}_0/{MOE}": nearest_body(1) for minor in (1, 2)})
-    with pytest.raises(InputError, match=r"triton_3_1_0.* and .*triton_3_2_0.* are both"):
+    save(tmp_path, {f"{folder}/{MOE}": nearest_body(1) for folder in ("first", "second")})
+    with pytest.raises(InputError, match=r"first.* and .*second.* are both"):
         read_tables(tmp_path)
 
 

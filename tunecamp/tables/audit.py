@@ -10,6 +10,7 @@ from tunecamp.tables.entry import ROUTE_FLAG, EntryId
 from tunecamp.tables.findings import Audit, Counts, Finding
 from tunecamp.tables.manifest import Decision, check_manifest, declared, read_manifest, status_of
 from tunecamp.tables.naming import UNKNOWN_ARCH
+from tunecamp.tables.pairs import overridden
 from tunecamp.tables.table import Table, TableSet
 from tunecamp.tables.values import same_value
 
@@ -51,6 +52,7 @@ def audit(
         result.problems += _duplicates(table, original)
         result.problems += _arch_names(table, original, arch_names)
         result.notes += [*_routing(table), *coverage_notes(table)]
+    result.problems += overridden(tables)
     result.problems.sort(key=lambda finding: finding.family)
     result.notes.sort(key=lambda finding: finding.family)
     return result

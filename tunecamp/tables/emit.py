@@ -48,6 +48,7 @@ def emit(
     base: TableSet | None = None,
     routed: Collection[str] = (),
     triton_version: str | None = None,
+    keep_device: bool = False,
 ) -> Emitted:
     """Makes the tables for `arch` and `device` and their manifest, without writing any file.
 
@@ -56,7 +57,7 @@ def emit(
     Values are spliced into `base`'s table where it has one, and else into the donor's. A routing
     table is left out unless `base` ships it or it is in `routed`, and then holds only keys that
     have a decision or that `base` ships. `triton_version` names SGLang's folder and updates
-    vLLM's field of that name.
+    vLLM's field of that name. With `keep_device`, the tables' names spell this GPU already.
     """
     shipped = base.tables if base else {}
     starts = {**donor.tables, **shipped}
@@ -71,7 +72,7 @@ def emit(
             continue
         if family in routed and family not in shipped:
             decided = {**_unmeasured_routes(start), **decided}
-        name = renamed(start.name, arch, device, triton_version)
+        name = renamed(start.name, arch, start.name.arch if keep_device else device, triton_version)
         table = Table(name, _spliced(start, decided, family in routed, triton_version))
         tables.append(table)
         entries = _entry_records(table, donor.tables.get(family), shipped.get(family), decided)

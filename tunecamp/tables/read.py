@@ -182,14 +182,14 @@ def _refuse_missing(spec: str, wanted: str, nearby: Mapping[str, TableName]) -> 
 def _single_arch(spec: str, names: Mapping[str, TableName], how: str) -> str:
     """The architecture that all the names share. `how` says how to name one, for the error."""
     arches = sorted({name.arch for name in names.values()})
-    if len(arches) > 1:
+    if not any(all(n.format_rules.is_for(n, arch) for n in names.values()) for arch in arches):
         listed = ", ".join(arch or "(no name)" for arch in arches[:12])
         raise InputError(
             f"{spec} holds tables of {len(arches)} architectures: {listed}"
             f"{', ...' if len(arches) > 12 else '.'}",
             f"Name one, {how.replace('{}', arches[-1])}.",
         )
-    return arches[0]
+    return min(names.values(), key=lambda name: name.family).arch
 
 
 def _parse(spec: str, files: Sequence[tuple[TableName, bytes, str]]) -> list[Table]:

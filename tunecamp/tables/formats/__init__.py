@@ -10,7 +10,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
@@ -113,6 +113,10 @@ class TableFormat(ABC):
         """The paths among `names` that the loader skips because it prefers another of them."""
         return set()
 
+    def is_for(self, name: TableName, arch: str) -> bool:
+        """Whether the library reads this table on the GPU that its other tables call `arch`."""
+        return name.arch == arch
+
     def is_always_table(self, name: TableName) -> bool:
         """Whether a file of this name that has no entries is an error, and not other settings."""
         return True
@@ -146,6 +150,16 @@ class TableFormat(ABC):
     def bounds(self, kernel: str, metadata: Mapping[str, object]) -> tuple[int, ...]:
         """The bucket bounds that the loader tries. Raises ValueError if the table's are invalid."""
         return ()
+
+    # Pairs of tables, which `tunecamp.tables.pairs` describes.
+
+    def shared_parameters(self, second: Mapping[str, Any]) -> Sequence[str]:
+        """The parameters that the loader takes from the first table, given this second entry."""
+        return ()
+
+    def following(self, first: Mapping[str, Any]) -> dict[str, Any]:
+        """The second table's entry with which both GEMMs use the first's config."""
+        return dict(first)
 
     # Coverage notes. The two reasons are clauses, which end a sentence of the audit.
 

@@ -64,6 +64,9 @@ class NearestFormat(TableFormat):
             options = options.replace(f",dtype={name.dtype}", "")
         return f"{match['start']}{spelt}{options}{match['down'] or ''}.json"
 
+    def is_for(self, name: TableName, arch: str) -> bool:
+        return name.arch in (arch, self.spell_device(name, arch))
+
     def dtypes(self, name: TableName) -> Collection[str]:
         """The file name gives the dtype, unless that is a 16-bit float."""
         if name.dtype is None:
@@ -117,7 +120,9 @@ def _parse(parts: Sequence[str]) -> TableName | None:
     versioned = len(parts) > 1 and _VERSION_FOLDER.fullmatch(parts[-2])
     options = dict(_OPTION.findall(match["options"]))
     spelt_as_sglang = ", " in match["options"] or "per_channel_quant" in options
-    sglang = versioned or match["down"] or match["lora"] or spelt_as_sglang
+    # vLLM has `_down` tables only for block FP8, whose names it writes without a space.
+    sglang_down = match["down"] and "block_shape" not in options
+    sglang = versioned or sglang_down or match["lora"] or spelt_as_sglang
     sizes = sizes_in(match["start"])
     kernel = match["lora"] or next(
         (kernel for size, kernel in _KERNEL_BY_SIZE.items() if size in sizes), "w8a8_block"

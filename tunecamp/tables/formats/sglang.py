@@ -1,7 +1,8 @@
 """SGLang's tables, which are named like vLLM's and lie in a folder for each Triton release."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from tunecamp.tables.formats import TableName, Warnings, path_word
 from tunecamp.tables.formats.nearest import NearestFormat
@@ -34,6 +35,18 @@ class Sglang(NearestFormat):
         if folder and release:
             folder = path_word("triton_" + release[0].replace(".", "_"))
         return folder + slash + super().path_for(name, arch, device, triton_version)
+
+    def ignored_paths(self, names: Sequence[TableName]) -> set[str]:
+        """SGLang takes a file that its own Triton's folder lacks from the newest that has it."""
+        versioned = [
+            name.path.split("/") for name in names if "/" in name.path and name.format == self.name
+        ]
+        versioned.sort(key=lambda parts: [int(n) for n in re.findall(r"[0-9]{1,9}", parts[0])])
+        newest = {file: folder for folder, file in versioned}
+        return {f"{folder}/{file}" for folder, file in versioned if folder != newest[file]}
+
+    def shared_parameters(self, second: Mapping[str, Any]) -> Sequence[str]:
+        return ("BLOCK_SIZE_M",)
 
     def matches(self, name: TableName, keys: Collection[str]) -> bool:
         """The contents look like vLLM's, so only the path can say that a table is SGLang's."""
