@@ -37,13 +37,14 @@ def require(holds: bool, key: str, demand: str) -> None:
         raise InvalidValue(key, demand)
 
 
-def load(kind: type[T], data: object, source: str) -> T:
+def load(kind: type[T], data: object, source: str, key: str = "") -> T:
     """Builds a `kind` from parsed data, or raises InputError, naming the file as `source`.
 
-    Keys and the choices of a `Literal` may be in any letter case.
+    Keys and the choices of a `Literal` may be in any letter case. `key` is where the data lies in
+    the file, if it is not the whole of it.
     """
     try:
-        return cast(T, _convert(kind, data, ""))
+        return cast(T, _convert(kind, data, key))
     except InvalidValue as error:
         subject = f"'{error.key}'" if error.key else "the file"
         raise InputError(f"{source}: {subject} {error.cause}.", error.next_step) from error

@@ -15,11 +15,12 @@ def extensions(package: str, attribute: str) -> dict[str, Any]:
 
     Each module or folder inside the package offers one under the name `attribute`, so adding an
     extension needs no edit elsewhere. Another distribution offers one through an entry point whose
-    group is the package's name.
+    group is the package's name. A module may also offer a tuple of several.
     """
     inside = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
     found = [getattr(importlib.import_module(each.name), attribute, None) for each in inside]
-    by_name = {each.name: each for each in found if each is not None}
+    groups = (each if isinstance(each, tuple) else [each] for each in found if each is not None)
+    by_name = {each.name: each for group in groups for each in group}
     for point in importlib.metadata.entry_points(group=package):
         try:
             offered = point.load()

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tunecamp.devices import foreign_options
 from tunecamp.devices.dtypes import torch_dtype
@@ -97,6 +97,16 @@ class Work:
     bytes: float
 
 
+class CurrentTable(NamedTuple):
+    """A table as a library would apply it on this device today, for `Family.current_tables`."""
+
+    path: str
+    """The path at which the library looks for it, below its folder of tables."""
+    text: str
+    origin: str
+    """Where its configs come from, in words that can follow "judged against"."""
+
+
 class Family(ABC):
     """One entry point of a kernel, which has a table of configs of its own.
 
@@ -179,6 +189,37 @@ class Family(ABC):
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
         """Returns configs that the search should try first on this problem."""
+        return ()
+
+    def neighbours(self, problem: Problem, config: Config) -> Sequence[Config] | None:
+        """Returns the configs to try next to a good one. With None, the space's nearest are."""
+        return None
+
+    def served_shapes(self, shape: Shape, low: int, high: int | None) -> Sequence[Shape]:
+        """Returns the shapes on which to measure an entry of a nearest-M table.
+
+        `shape` has the entry's M and the sizes in the table's name, and the entry serves every M
+        from `low` to `high`. It must gain on the first shape, and lose on none of the others.
+        """
+        return [shape]
+
+    def next_call(self, problem: Problem, tensors: Tensors, call: int) -> Tensors | None:
+        """Returns other tensors for a repeated call, if the inputs should differ from call to call.
+
+        `tensors` have been launched once, and `call` counts from 1. The results are not checked,
+        and must not overwrite those in `tensors`.
+        """
+        return None
+
+    def collect_results(self, problem: Problem, tensors: Tensors) -> None:  # noqa: B027
+        """Moves results into `outputs`, if a config left them in a layout of its own.
+
+        It is called before each check, and is not timed. Nor is the first launch on a set of
+        tensors, which may therefore add tensors that depend on the config.
+        """
+
+    def current_tables(self, device: str) -> Sequence[CurrentTable]:
+        """Returns the tables to beat, if the kernels' adapter sets `supplies_tables`."""
         return ()
 
     def _ordered(self, shape: Shape) -> Shape:

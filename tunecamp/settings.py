@@ -14,7 +14,7 @@ from tunecamp.jobs import Cache, Spacing
 class Search:
     """The `[search]` table, which says how the sweep looks for candidates."""
 
-    strategy: Literal["race", "protocol", "exhaustive"] = "race"
+    strategy: Literal["race", "climb", "protocol", "exhaustive"] = "race"
     coarse_shapes: int = 5
     finalists: int = 4
     sample: int = 32

@@ -60,6 +60,16 @@ def test_good_suggestions_save_trials_and_bad_ones_do_not_cost_the_winner(tmp_pa
     assert len(informed.rows("coarse")) < 0.7 * len(plain.rows("coarse"))
 
 
+def test_climbing_makes_the_changes_that_helped_together(tmp_path):
+    def one_step_off_in_each(shape):
+        return [{"TILE": BEST_TILE[shape["M"]], "DEPTH": 128, "STAGES": 2}]
+
+    settings = 'strategy = "climb"\nrefine_steps = 1\nneighbours = 6\nfinalists = 1'
+    simulation, picks = searched(tmp_path, settings, suggest=one_step_off_in_each)
+    assert picks == {m: {"TILE": t, "DEPTH": 64, "STAGES": 3} for m, t in BEST_TILE.items()}
+    assert len(simulation.rows("coarse")) < 15 * len(BEST_TILE)
+
+
 @pytest.mark.parametrize(("stages", "climbers"), [(3, 5), (2, len(BEST_TILE))])
 def test_all_shapes_climb_only_if_that_pays_on_the_first_five(tmp_path, stages, climbers):
     def suggest(shape):

@@ -147,3 +147,18 @@ def test_calls_are_timed_apart_and_the_time_between_them_is_taken_off(call_us, b
 
     assert time_us(Separator(separate, 1.5)) == pytest.approx(call_us, rel=0.01)
     assert time_us(None) < 0.7 * call_us
+
+
+def test_a_family_that_varies_its_inputs_gets_other_tensors_in_each_call():
+    device, launched = Device(), []
+    usual = device.subject(10, 10, 1000 * MB)
+
+    def launch(tensors):
+        launched.append(tensors.get("call", 0))
+        usual.launch(tensors)
+
+    varying = replace(usual, launch=launch, next_call=lambda tensors, call: {"call": call})
+    (sampler,) = device.samplers("warm", varying)
+    sampler.sample_us()
+    assert sampler.reps > 8
+    assert launched[-sampler.reps :] == [call % 64 for call in range(sampler.reps)]

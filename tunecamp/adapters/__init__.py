@@ -10,13 +10,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import tunecamp
 from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
 from tunecamp.tables import TableSet, git
+from tunecamp.tables.output import Emitted
 
 PLAIN = "plain"
 
@@ -35,6 +37,14 @@ class Sources(NamedTuple):
     """A git pathspec, from the entry's folder, of the files in which an edit counts."""
 
 
+class ServedModel(NamedTuple):
+    """A model's folder or config, and the tensor- and expert-parallel sizes it is served with."""
+
+    path: Path
+    tp: int
+    ep: int
+
+
 class Adapter(ABC):
     """What tunecamp needs to know of a library. Only `name` and `locate` are required."""
 
@@ -42,6 +52,14 @@ class Adapter(ABC):
     """The prefix in a campaign file. Records also call the library's kernels by it."""
     title: str = ""
     """The library's name in reports."""
+    options_type: type | None = None
+    """The dataclass of the campaign file's `[options]`, if the adapter needs any."""
+    preload: tuple[str, ...] = ()
+    """Modules that the library is slow to import, and that a stack may import once for all its
+    workers. Importing them must not touch the GPU."""
+    supplies_tables = False
+    """Whether the tables to beat, and their names, come from `Family.current_tables`. A donor that
+    the campaign names then only suggests configs."""
 
     @abstractmethod
     def locate(self, given: str, folder: Path) -> Kernels:
@@ -49,6 +67,18 @@ class Adapter(ABC):
 
         `given` is the text after the prefix. A path in it is relative to `folder`.
         """
+
+    def locate_in(self, folder: Path) -> Kernels:
+        """Finds the kernels for an audit, which was given a folder that holds their source."""
+        return self.locate(str(folder), Path())
+
+    def configure(self, kernels: Kernels, options: Any) -> Kernels:
+        """Checks an instance of `options_type`, and returns the kernels with their `options`."""
+        return kernels
+
+    def campaign_for(self, model: ServedModel) -> tuple[str, str]:
+        """The `kernels` of a campaign that tunes for a model, and the tables that end its file."""
+        raise NotImplementedError
 
     def detect(self, donor: Path) -> Path | None:
         """The checkout of this library that holds the donor's tables, which `init` then names."""
@@ -84,6 +114,17 @@ class Adapter(ABC):
         """
         return {}
 
+    def deploy(self, folder: Path, target: Path, stack: StackCommand) -> list[str]:
+        """Copies the tables in `folder` to `target`, in a form that the library can be pointed at.
+
+        Returns the lines that tell the user how to do that.
+        """
+        return []
+
+    def destinations(self, emitted: Emitted) -> dict[str, str]:
+        """The paths of the tables that a pull request adds, each with the folder to put it in."""
+        return {}
+
     def recognises(self, donor: TableSet) -> bool:
         """Whether these tables come from this library, whichever kernels were tuned."""
         return False
@@ -106,6 +147,8 @@ class Kernels:
     """The library's folder, if the module only wraps it. Workers then call the module's function
     `adapt(checkout)`, which returns the families and the library's files that they run."""
     adapter_name: str = PLAIN
+    options: Mapping[str, Any] | None = field(default=None, hash=False)
+    """JSON data. If it is set, workers get the families from the module's `families(options)`."""
 
     @staticmethod
     def locate(given: str, folder: Path) -> Kernels:
@@ -118,9 +161,9 @@ class Kernels:
         return adapter_named(self.adapter_name)
 
     @property
-    def request(self) -> dict[str, str | None]:
+    def request(self) -> dict[str, Any]:
         """The arguments with which a worker calls `tunecamp.worker.plugin.load`."""
-        return {"module": self.module, "path": self.path, "checkout": self.checkout}
+        return {name: getattr(self, name) for name in ("module", "path", "checkout", "options")}
 
     def revision(self) -> str | None:
         """The git commit of the source, with `-dirty` if it has been edited since."""
@@ -131,6 +174,12 @@ class Kernels:
                 dirty = git.run(folder, "status", "--porcelain", "--", sources.pattern)
                 return git.commit_of(folder, "HEAD") + ("-dirty" if dirty else "")
         return None
+
+
+def package_folder(name: str) -> Path:
+    """Finds one of tunecamp's own packages. The repository keeps all but the core in kernels/."""
+    top = Path(tunecamp.__file__).resolve().parents[1]
+    return top / name if (top / name).is_dir() else top / "kernels" / name
 
 
 def adapters() -> Mapping[str, Adapter]:

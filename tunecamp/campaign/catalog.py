@@ -1,8 +1,8 @@
 """The kernels' families as a worker describes them, limited to what the campaign asks for."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from tunecamp.campaign.file import NO_DONOR, Campaign
 from tunecamp.errors import InputError, suggestion
@@ -11,8 +11,10 @@ from tunecamp.jobs import Case
 from tunecamp.runners.interface import Runner
 from tunecamp.search.space import Grids, Space, overridden
 from tunecamp.shapes import Problem, Shape
-from tunecamp.tables import TableSet
+from tunecamp.tables import Table, TableSet
 from tunecamp.tables.emit import starter
+from tunecamp.tables.naming import parse_name
+from tunecamp.tables.pairs import SUFFIX
 from tunecamp.worker.messages import Message, problem_to_json
 
 # Checking a case needs this many times the size of its tensors: the originals, a copy for the
@@ -37,6 +39,10 @@ class FamilyView:
     """The family's dtypes and layouts that this campaign does not measure."""
     cross_checked: bool = False
     """Whether it has no reference, so that its configs are checked against each other."""
+    defines: Sequence[str] = ()
+    """Which of its optional methods `neighbours` and `served_shapes` the family has."""
+    hints: Sequence[Table] = ()
+    """Another card's tables, whose entries are suggested before the family's own."""
 
     def cases(self, shapes: Iterable[Shape]) -> tuple[list[Case], dict[Shape, str]]:
         """Returns the shapes' cases in every dtype and layout, and why any shape was refused."""
@@ -64,7 +70,31 @@ class FamilyView:
     def suggestions(self, case: Case) -> list[Config]:
         """Returns the configs that the family expects to do well on this case."""
         problem = problem_to_json(case.problem)
-        return list(self.runner.ask("suggest", family=self.name, problem=problem))
+        hinted = (
+            table.entries[entry]
+            for table in self.hints
+            if table.sizes.items() <= case.shape.items()
+            and (entry := table.lookup(case.key, case.m, case.variants))
+        )
+        return [
+            *filter(None, hinted),
+            *self.runner.ask("suggest", family=self.name, problem=problem),
+        ]
+
+    def neighbours(self, case: Case, config: Config) -> list[Config] | None:
+        """Returns the configs that the family would try next to this one, if it has a say."""
+        if self.confined or "neighbours" not in self.defines:
+            return None
+        asked = {"problem": problem_to_json(case.problem), "config": dict(config)}
+        found: list[Config] | None = self.runner.ask("neighbours", family=self.name, **asked)
+        return found
+
+    def served_shapes(self, shape: Shape, reach: tuple[int, int | None] | None) -> list[Shape]:
+        """Returns the shapes on which to measure a nearest-M entry that serves this range of M."""
+        if reach is None or "served_shapes" not in self.defines:
+            return [shape]
+        asked = {"shape": dict(shape), "low": reach[0], "high": reach[1]}
+        return list(map(Shape, self.runner.ask("served_shapes", family=self.name, **asked)))
 
     def too_large(self, case: Case) -> str | None:
         """Says why the case is too large for the device, if it is, without allocating anything."""
@@ -91,6 +121,31 @@ def default_donor(runner: Runner) -> TableSet:
     return starter({f["name"]: default(f) for f in runner.ask("families") if not f["routes"]})
 
 
+def library_tables(runner: Runner) -> tuple[TableSet, dict[str, str]]:
+    """Asks the kernels for the tables that their library would load on this card today.
+
+    Also returns, for each table, where its configs come from.
+    """
+    tables, origins = [], {}
+    for path, text, origin in runner.ask("current_tables", device=runner.identity.device):
+        if (name := parse_name(path)) is None or not name.arch:
+            raise InputError(
+                f"The kernels' library looks for {path}, which is not the name of a table.",
+                "Check that it finds the name of the GPU.",
+            )
+        tables.append(Table(name, text.encode()))
+        origins[name.family] = origin
+    return TableSet(min(tables, key=lambda table: table.family).name.arch, tables), origins
+
+
+def chosen_tables(campaign: Campaign, tables: TableSet) -> list[Table]:
+    """Returns the tables that `families` names, each by its own name or by that of its kernel."""
+    names = set(campaign.contents.families or ())
+    if campaign.kernels_supply_tables:  # A pair goes by the name of its first table.
+        names = {name.removesuffix(SUFFIX) for name in names}
+    return [t for t in tables.tables.values() if not names or {t.kernel, t.family} & names]
+
+
 def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dict[str, FamilyView]:
     """Returns the families to tune, by name, having checked the campaign file against the kernels.
 
@@ -99,7 +154,9 @@ def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dic
     contents = campaign.contents
     with_table = dict.fromkeys(table.kernel for table in tables.tables.values())
     offered = {family["name"]: family for family in runner.ask("families") if not family["routes"]}
-    names = contents.families or [name for name in offered if name in with_table]
+    kernel_of = {table.family: table.kernel for table in tables.tables.values()}
+    names = [kernel_of.get(name, name) for name in contents.families or ()]
+    names = names or [name for name in offered if name in with_table]
     for name in [*names, *contents.space]:
         if name not in offered:
             cause = f"the kernels '{contents.kernels}' have no family '{name}'."
@@ -166,7 +223,8 @@ def view_of(campaign: Campaign, family: Message, runner: Runner) -> FamilyView:
     left_out = [each for each in family["dtypes"] + family["layouts"] if each not in selected]
     shapes = [Shape(sizes) for sizes in family["shapes"]]
     confined, crossed = name in contents.space, bool(family.get("cross_checked"))
-    return FamilyView(runner, name, grids, space, confined, pairs, shapes, left_out, crossed)
+    view = FamilyView(runner, name, grids, space, confined, pairs, shapes, left_out, crossed)
+    return replace(view, defines=family.get("defines", ()))
 
 
 def _select(offered: list[str], wanted: list[str] | None) -> list[str]:

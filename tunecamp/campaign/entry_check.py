@@ -5,6 +5,7 @@ says about a tuned entry is checked here against the frozen tables and the measu
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from tunecamp.campaign.results import Results
@@ -16,6 +17,7 @@ from tunecamp.store.state import PlannedEntry
 from tunecamp.tables import EntryId, Table, TableSet
 from tunecamp.tables.audit import Finding
 from tunecamp.tables.manifest import DROPPED, Decision, declared
+from tunecamp.tables.pairs import SUFFIX, join, joined, split
 from tunecamp.tables.values import same_value
 
 _WITHOUT_GAIN = {
@@ -33,7 +35,12 @@ class EntryCheck:
     """
 
     def __init__(self, tables: TableSet, donor: TableSet, results: Results) -> None:
+        before, self._pairs = results.before, set[str]()
+        if results.state.library_tables:  # A pair was measured as one, so it is checked as one.
+            tables, donor, before = joined(tables), joined(donor), joined(before)
+            self._pairs = {f for f in before.tables if f + SUFFIX in results.before.tables}
         self._tables, self._donor, self._results = tables.tables, donor.tables, results
+        self._before = before.tables
         self._base = results.base.tables if results.base else {}
         self._verdicts = {(v.entry.table, str(v.entry.entry)): v for v in results.verdicts}
         self.supported = self.confirmed = 0
@@ -46,6 +53,12 @@ class EntryCheck:
             yield Finding("unsupported", family, "The base ships this table, and it is missing.")
         for family, table in self._tables.items():
             claims = declared(self._results.so_far.manifest, family)
+            if family in self._pairs:
+                seconds = declared(self._results.so_far.manifest, family + SUFFIX)
+                claims = {
+                    entry: replace(claim, config=join(claim.config or {}, seconds[entry].config))
+                    for entry, claim in claims.items()
+                }
             if table.routes and not claims:
                 message = "This table decides which kernel runs, and the records time no routes."
                 yield Finding("unsupported", family, message)
@@ -61,7 +74,8 @@ class EntryCheck:
         """Returns why the entry is unsupported, or else counts it and returns None."""
         config, verdict = table.entries.get(entry), self._verdicts.get((table.family, str(entry)))
         donor = self._donor.get(table.family)
-        changed = config is not None and not same_value(config, donor and donor.entries.get(entry))
+        theirs = donor and donor.entries.get(entry)
+        changed = int(config is not None and not same_value(config, theirs))
         if same_value(config, self._current_config(table, entry)):
             problem = verdict and _why_must_change(verdict, table)
             remark = "is the frozen base's, and these records show no gain for it"
@@ -74,8 +88,11 @@ class EntryCheck:
         # For a cross-checked entry it is normal to have no gain, and the report says so once.
         if changed and remark and not (verdict and verdict.reason == "fastest_listed"):
             self.notes.append(Finding("no_gain_shown", table.family, f"{entry} {remark}.", entry))
+        if table.family in self._pairs:  # Each of the two tables' entries counts.
+            halves = zip(split(config or {}), split(theirs or {}), strict=True)
+            changed = sum(not same_value(new, old) for new, old in halves)
         self.supported += changed
-        self.confirmed += changed and not remark
+        self.confirmed += 0 if remark else changed
         return None
 
     def _current_config(self, table: Table, entry: EntryId) -> Config | None:
@@ -85,14 +102,14 @@ class EntryCheck:
         """
         if table.routes and entry.key and table.family not in self._base:
             return None
-        before = self._results.before.tables.get(table.family) or self._donor.get(table.family)
+        before = self._before.get(table.family) or self._donor.get(table.family)
         return before.entries.get(entry) if before else None
 
     def _plan_problem(self, verdict: Verdict) -> str | None:
         """Says why the plan behind a verdict, or one of its voters, is not to be believed."""
         voters = [self._verdicts[verdict.entry.table, name] for name in verdict.voters]
         for each in (verdict, *voters):
-            plan, table = each.entry, self._results.before.tables[each.entry.table]
+            plan, table = each.entry, self._before[each.entry.table]
             if each.status == "dropped":
                 continue
             if self._results.state.pick(plan).chosen:

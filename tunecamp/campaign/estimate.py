@@ -85,6 +85,8 @@ def _max_configs(state: SearchState, search: EntrySearch, settings: Search) -> i
     if settings.strategy == "protocol":
         return 0
     climbing = settings.refine_steps * settings.neighbours
+    if settings.strategy == "climb":
+        return (len(state.suggested(search)) or settings.sample) + climbing
     count = settings.finalists + climbing + settings.refine_steps * SIMILAR_ENTRIES
     count += settings.sample + climbing if search in coarse else 0
     return len(state.suggested(search)) + len(state.draw(search, everything, count))

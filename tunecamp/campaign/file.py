@@ -14,7 +14,7 @@ from typing import Any
 
 import tunecamp
 from tunecamp import codec
-from tunecamp.adapters import Kernels
+from tunecamp.adapters import Kernels, split_prefix
 from tunecamp.codec import require
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Value
@@ -63,6 +63,7 @@ class Contents:
     shapes: list[str] | str = field(default_factory=list)
     pin_shapes: bool = False
     widen: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
     space: dict[str, GridOverride | list[GridOverride]] = field(default_factory=dict)
     search: Search = field(default_factory=Search)
     timing: Timing = field(default_factory=Timing)
@@ -134,9 +135,24 @@ class Campaign:
 
     def kernels(self) -> Kernels:
         try:
-            return Kernels.locate(self.contents.kernels, self.path.parent)
+            kernels = Kernels.locate(self.contents.kernels, self.path.parent)
         except InputError as error:
             raise self.fault(f"'kernels': {error.cause}", error.next_step) from error
+        adapter, given = kernels.adapter, self.contents.options
+        if adapter.options_type is None:
+            if given:
+                raise self.fault("these kernels take no [options].", "Remove that table.")
+            return kernels
+        options: object = codec.load(adapter.options_type, given, str(self.path), "options")
+        try:
+            return adapter.configure(kernels, options)
+        except InputError as error:
+            raise self.fault(error.cause, error.next_step) from error
+
+    @property
+    def kernels_supply_tables(self) -> bool:
+        """Whether the tables to beat are those that the kernels' library would load today."""
+        return split_prefix(self.contents.kernels)[0].supplies_tables
 
     def laid_out(self, tables: TableSet) -> TableSet:
         """Returns the tables under the paths from which the kernels' library reads them."""
@@ -144,12 +160,19 @@ class Campaign:
         return kernels.adapter.lay_out(kernels, tables)
 
     def donor(self) -> TableSet | None:
-        """Reads the donor. Returns None if the campaign starts from the default configs."""
+        """Reads the donor. Returns None if the tables to start from come from the kernels."""
+        return None if self.kernels_supply_tables else self.named_donor()
+
+    def named_donor(self) -> TableSet | None:
+        """Reads the tables that `donor` names, if it names any."""
         given = self.contents.donor
         return None if given == NO_DONOR else self._read_tables("donor", given)
 
     def base(self) -> TableSet | None:
         """Reads the tables that ship for this card today, if this is a follow-up campaign."""
+        if self.contents.base is not None and self.kernels_supply_tables:
+            cause = "'base' cannot be set, because the library says what it would load today."
+            raise self.fault(cause, "Remove it, or name those tables as the `donor`.")
         return None if self.contents.base is None else self._read_tables("base", self.contents.base)
 
     def stacks(self, chosen: list[str] | None) -> dict[str, Stack]:

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tunecamp.campaign.catalog import FamilyView, choose_families, default_donor
-from tunecamp.campaign.file import Campaign
+from tunecamp.adapters import PLAIN
+from tunecamp.campaign.catalog import (
+    FamilyView,
+    choose_families,
+    chosen_tables,
+    default_donor,
+    library_tables,
+)
+from tunecamp.campaign.file import NO_DONOR, Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
 from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
 from tunecamp.campaign.resume import refuse_other_tables, request_hash, resume
 from tunecamp.campaign.run import CampaignRun
+from tunecamp.errors import first_few
 from tunecamp.family import for_backend
 from tunecamp.runners.interface import Runner
 from tunecamp.store.records import tables_source
@@ -19,6 +27,7 @@ from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState,
 from tunecamp.tables import Table, TableSet
 from tunecamp.tables.coverage import coverage_notes
 from tunecamp.tables.naming import renamed
+from tunecamp.tables.pairs import SUFFIX, joined
 
 
 @dataclass(frozen=True)
@@ -30,21 +39,29 @@ class CampaignInputs:
     donor: TableSet
     base: TableSet | None
     families: Mapping[str, FamilyView]
+    origins: Mapping[str, str]
+    """If the kernels supplied the donor, where the configs of each of its tables come from."""
 
     @classmethod
     def of(cls, run: CampaignRun) -> CampaignInputs:
         """Loads and checks everything that the campaign names. Nothing is timed or written."""
         campaign = run.campaign
         donor, base = campaign.donor(), campaign.base()
+        hints = campaign.named_donor() if campaign.kernels_supply_tables else None
         campaign.shapes()  # A bad shape list is refused before a worker is started.
         run.records.require_whole()
         refuse_other_tables(run.records, donor, base)
         runner = run.open(campaign.stacks([]))[TUNING_STACK]
+        origins: Mapping[str, str] = {}
+        if campaign.kernels_supply_tables:
+            donor, origins = library_tables(runner)
         donor = donor or campaign.laid_out(default_donor(runner))
         # A donor with no entries only names the families, and more of those may come.
         refuse_other_tables(run.records, donor if _has_entries(donor) else None, base)
         families = choose_families(campaign, current_tables(donor, base), runner)
-        return cls(campaign, runner, donor, base, families)
+        if hints:
+            families = _with_hints(campaign, families, hints, donor)
+        return cls(campaign, runner, donor, base, families, origins)
 
     @property
     def arch(self) -> str:
@@ -57,9 +74,12 @@ class CampaignInputs:
         entries: list[PlannedEntry] = []
         notes = self.campaign.shape_notes()
         current = current_tables(self.donor, self.base)
+        if self.origins:
+            current = joined(current)
+        chosen = chosen_tables(self.campaign, current)
         for name, family in self.families.items():
             tables = [table for table in current.tables.values() if table.kernel == name]
-            for table in tables:
+            for table in (table for table in tables if table in chosen):
                 if family.cross_checked:
                     entries += cross_checked_entries(table, family)
                     continue
@@ -101,12 +121,13 @@ class CampaignInputs:
             notes=notes,
             kernel_files=describe_files(self.runner.ask("sources")),
             library=kernels.adapter.manifest_data(kernels),
+            library_tables=bool(self.origins),
         )
 
     def record(self, run: CampaignRun, state: State) -> None:
         """Starts the run's records with this state or, if they exist, updates them to it."""
         kernels = self.campaign.kernels()
-        if kernels.path and not kernels.checkout:
+        if kernels.path and kernels.adapter_name == PLAIN:
             state.kernels_path = publishable_path(Path(kernels.path), run.records.folder)
         if run.records.started:
             resume(run, state)
@@ -118,6 +139,11 @@ class CampaignInputs:
 
     def _table_notes(self, table: Table) -> Iterator[str]:
         identity = self.runner.identity
+        if self.origins:
+            for family in filter(self.origins.get, (table.family, table.family + SUFFIX)):
+                path = self.donor.tables[family].path
+                yield f"{path} is judged against {self.origins[family]}."
+            return
         # This also refuses, before any tuning, a name that the library could not find.
         name = renamed(table.name, self.arch, identity.device, identity.triton)
         if table.format_rules.named_for_device:
@@ -138,6 +164,22 @@ def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
 
 def _has_entries(tables: TableSet) -> bool:
     return any(table.entries for table in tables.tables.values())
+
+
+def _with_hints(
+    campaign: Campaign, families: Mapping[str, FamilyView], named: TableSet, current: TableSet
+) -> dict[str, FamilyView]:
+    """Gives each family those of the named donor's tables that are for the same layers."""
+    tables = [table for table in joined(named).tables.values() if table.family in current.tables]
+    if not tables:
+        raise campaign.fault(
+            f"the donor has no table for {first_few(list(current.tables), 2)}.",
+            f'Name a card that has a table with those sizes, or set donor = "{NO_DONOR}".',
+        )
+    return {
+        name: replace(view, hints=[table for table in tables if table.kernel == name])
+        for name, view in families.items()
+    }
 
 
 def _skip_ambiguous_pins(entries: list[PlannedEntry]) -> None:

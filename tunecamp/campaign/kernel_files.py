@@ -46,7 +46,7 @@ def locate(folders: Sequence[Path], name: str) -> Kernels:
     patterns = [name] if name.endswith(".py") else [f"{top}/__init__.py", f"{top}.py"]
     for folder in (folder.resolve() for folder in folders):
         if (adapter := adapter_named(name)).name != PLAIN:
-            return adapter.locate(str(folder), Path())
+            return adapter.locate_in(folder)
         if folder.name == top and (folder / "__init__.py").is_file():
             return Kernels.locate("__init__.py", folder)
         matches = [path for pattern in patterns for path in _search(folder, pattern)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tunecamp.bench import Batch, Bench
-from tunecamp.campaign.catalog import choose_families
+from tunecamp.campaign.catalog import choose_families, chosen_tables
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.plan import shapes_for
 from tunecamp.errors import CheckError
@@ -87,7 +87,7 @@ def _jobs(
     jobs: dict[tuple[str, _CaseKey], Job | None] = {}
     listed = campaign.shapes()
     families = choose_families(campaign, first, runner)
-    for name, own in first.tables.items():
+    for name, own in ((table.family, table) for table in chosen_tables(campaign, first)):
         if (family := families.get(own.kernel)) is None:
             continue
         tables = [donor.tables[name] for donor in donors.values() if name in donor.tables]

@@ -50,6 +50,9 @@ class _StoredFamily:
     def suggestions(self, case: Case) -> list[Config]:
         return list(self.state.suggested[self.name].get(case.id, ()))
 
+    def neighbours(self, case: Case, config: Config) -> None:
+        return None  # Only the space's configs have stored trials.
+
 
 def replay(records: Records, settings: Search) -> Replayed:
     """Runs the search with these settings, taking every measurement from the records."""

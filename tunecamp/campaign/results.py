@@ -29,6 +29,7 @@ from tunecamp.tables.emit import emit
 from tunecamp.tables.entry import ROUTE_FLAG
 from tunecamp.tables.manifest import Decision, status_of
 from tunecamp.tables.output import Emitted, write
+from tunecamp.tables.pairs import SUFFIX, halves
 
 TABLES = "tables"
 MANIFEST = "manifest.json"
@@ -251,6 +252,7 @@ class Results:
             base=self.base,
             routed={key.planned.table for key in self.routed_keys},
             triton_version=identity.triton,
+            keep_device=self.state.library_tables,
         )
 
     def write_tables(self, out: Path | None = None, *, force: bool = False) -> Path:
@@ -282,9 +284,11 @@ class Results:
             if entry.new and (not changed or tables[entry.table].routes):
                 continue
             status = "added" if entry.new else "tuned" if changed else "inherited"
-            yield Decision(
+            decision = Decision(
                 entry.table, entry.entry, status, verdict.reason, verdict.config, verdict.evidence()
             )
+            second = tables.get(entry.table + SUFFIX) if self.state.library_tables else None
+            yield from halves(decision, second) if second else [decision]
         for (table, entry_id), key in routed.items():
             value = key.planned.value
             before = tables[table].entries.get(entry_id) if table in tables else None

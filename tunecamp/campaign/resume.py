@@ -48,12 +48,13 @@ def refuse_other_tables(records: Records, donor: TableSet | None, base: TableSet
     """Raises InputError if the records were measured against another donor or base."""
     if not records.started:
         return
+    from_kernels = records.state.library_tables or records.state.donor.name == _DEFAULT_DONOR
     for role, tables, frozen in (
         ("donor", donor, records.state.donor),
         ("base", base, records.state.base),
     ):
-        if tables is None and role == "donor" and frozen and frozen.name == _DEFAULT_DONOR:
-            continue  # The donor is the families' defaults, which the hash of the kernels covers.
+        if tables is None and role == "donor" and from_kernels:
+            continue  # The donor comes from the kernels, whose own hash is checked.
         if (tables and tables_source(tables).sha256) != (frozen and frozen.sha256):
             raise InputError(
                 f"{records.folder}: these records were measured against another {role}.",

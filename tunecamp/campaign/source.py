@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunecamp.adapters import Kernels
+from tunecamp.adapters import PLAIN, Kernels, adapter_named
 from tunecamp.campaign import kernel_files
 from tunecamp.errors import InputError, first_few
 from tunecamp.files import user_path
@@ -36,6 +36,8 @@ def edit_since_tuning(records: Records, kernels: Kernels | None) -> str | None:
     with suppress(InputError):
         if kernels is None and state.kernels_path is not None:
             kernels = Kernels.locate(state.kernels_path, records.folder)
+        if kernels is None and (adapter := adapter_named(state.kernels.name)).name != PLAIN:
+            kernels = adapter.locate_in(Path())
         kernels = kernels or Kernels.locate(state.kernels.name, Path())
         if (found := _mismatch(state, kernels)) and found.certain:
             return found.message
@@ -76,7 +78,7 @@ def _mismatch(state: State, kernels: Kernels, folders: Sequence[Path] = ()) -> M
     if len(found) == len(files) and source_hash(found) == state.kernels.sha256:
         return None
     absent = files.keys() - found.keys()
-    return _describe_mismatch(state, absent, found, adapted=kernels.checkout is not None)
+    return _describe_mismatch(state, absent, found, adapted=kernels.adapter_name != PLAIN)
 
 
 def _describe_mismatch(
@@ -91,10 +93,10 @@ def _describe_mismatch(
         if name not in listed or not source_hash({name: path}).startswith(listed[name].sha256)
     }
     if adapted and changed:
-        # Only the checkout's files count. The adapter's own are part of tunecamp, of which a
+        # Only the library's files count. The adapter's own are part of tunecamp, of which a
         # reviewer may have another release.
-        changed = {name for name in changed if name in listed and listed[name].kind == "checkout"}
-        if not changed:
+        changed = {name for name in changed if name in listed and listed[name].kind != "own"}
+        if not changed and not libraries:
             return None
     if changed or not libraries:
         return Mismatch(_changed_message(state, sorted(changed)), True)

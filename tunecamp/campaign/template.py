@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tunecamp.adapters import PLAIN, Kernels, adapters, split_prefix
+from tunecamp.adapters import PLAIN, Adapter, Kernels, ServedModel, adapters, split_prefix
 from tunecamp.campaign.file import NAME, NO_DONOR, STARTER_DONOR, as_name, bundled, named_tables
 from tunecamp.errors import InputError, suggestion
 from tunecamp.files import user_path, write_atomically
@@ -43,6 +43,20 @@ pin_shapes = {pin_shapes}
 # min_gain = 1.05
 """
 
+_MODEL_TEMPLATE = """\
+name = {name}
+kernels = {kernels}
+
+# Gains are over what the engine would load on this card today. Another card's tables may be named
+# here, and their configs are then tried first.
+donor = {donor}
+{families}
+{tables}
+# If the engine is installed in another environment than tunecamp:
+# [stacks.main]
+# python = "../engine-venv"
+"""
+
 
 def write_template(
     path: Path,
@@ -58,9 +72,7 @@ def write_template(
     `kernels` and `donor` are relative to the working folder. With `new_kernel`, `kernels` names a
     file to create, which gets an example kernel.
     """
-    _require_absent(path)
-    if name is not None and not NAME.fullmatch(name):
-        raise InputError(f"'{name}' cannot name a campaign.", f"Try --name {as_name(name)}.")
+    _check_new_campaign(path, name)
     if "" in (kernels, donor):
         raise InputError("--kernels or --donor is empty.", "Give it a value, or leave it out.")
     kernels = kernels or _default_kernels(donor)
@@ -86,6 +98,50 @@ def write_template(
             raise
 
 
+def write_model_template(
+    path: Path,
+    name: str | None,
+    engine: str | None,
+    model: ServedModel,
+    donor: str | None,
+    families: Sequence[str],
+) -> None:
+    """Writes a campaign file that tunes a serving engine's tables for a model."""
+    _check_new_campaign(path, name)
+    donor = NO_DONOR if donor is None else donor
+    of_donor = _engine_of(donor)
+    engines = {key: adapter for key, adapter in adapters().items() if adapter.supplies_tables}
+    adapter = of_donor if engine is None else engines.get(engine.lower())
+    if adapter is None:
+        cause = "--engine is missing." if engine is None else f"There is no engine '{engine}'."
+        raise InputError(cause, suggestion(engine or "", engines))
+    kernels, tables = adapter.campaign_for(model)
+    text = _MODEL_TEMPLATE.format(
+        name=_toml(name or as_name(path.stem)),
+        kernels=_toml(kernels),
+        donor=_toml(donor if donor in (STARTER_DONOR, NO_DONOR) else _relative_place(path, donor)),
+        families=f"families = {_toml(list(families))}\n" if families else "",
+        tables=tables,
+    )
+    write_atomically(path, text.encode())
+
+
+def _engine_of(donor: str) -> Adapter | None:
+    """Returns the adapter of the serving engine whose tables the donor holds, if it does."""
+    if donor == NO_DONOR:
+        return None
+    tables = named_tables(donor, Path())
+    return next(
+        (a for a in adapters().values() if a.supplies_tables and a.recognises(tables)), None
+    )
+
+
+def _check_new_campaign(path: Path, name: str | None) -> None:
+    _require_absent(path)
+    if name is not None and not NAME.fullmatch(name):
+        raise InputError(f"'{name}' cannot name a campaign.", f"Try --name {as_name(name)}.")
+
+
 def _require_absent(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} already exists.", "Name another file, or remove that one.")
@@ -109,6 +165,11 @@ def _default_kernels(donor: str | None) -> str:
     for name, adapter in adapters().items():
         if checkout := adapter.detect(user_path(location)):
             return f"{name}:{checkout if _is_rooted(location) else os.path.relpath(checkout)}"
+    if engine := _engine_of(donor or ""):
+        raise InputError(
+            f"{donor} holds {engine.title}'s tables, whose names lack some of a layer's sizes.",
+            "Add --model with the model's folder or config.json, or name your own --kernels.",
+        )
     return _BUNDLED_KERNELS
 
 
@@ -116,9 +177,10 @@ def _donor_families(donor: str, wanted: Sequence[str]) -> list[str]:
     """Returns the families that the donor has tables for, which must include the wanted ones."""
     if donor == NO_DONOR:
         return []
-    available = list(dict.fromkeys(t.kernel for t in named_tables(donor, Path()).tables.values()))
+    tables = named_tables(donor, Path()).tables
+    available = list(dict.fromkeys(table.kernel for table in tables.values()))
     for family in wanted:
-        if family not in available:
+        if family not in available and family not in tables:
             raise InputError(f"{donor} has no table for '{family}'.", suggestion(family, available))
     return available
 

@@ -9,6 +9,7 @@ import typer
 from tunecamp.cli.options import AsJson, names
 from tunecamp.cli.output import print_answer
 from tunecamp.errors import InputError
+from tunecamp.files import user_path
 
 
 def init(
@@ -37,6 +38,16 @@ def init(
             "[default: the AITER checkout that holds the donor, or else tunecamp_kernels]",
         ),
     ] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(help="With --model: sglang or vllm. [default: that of the donor's tables]"),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Tune the engine's tables for this model: its folder or config.json."),
+    ] = None,
+    tp: Annotated[int, typer.Option(min=1, help="With --model: the tensor-parallel size.")] = 1,
+    ep: Annotated[int, typer.Option(min=1, help="With --model: the expert-parallel size.")] = 1,
     name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
     families: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="[default: all]")
@@ -44,7 +55,8 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a campaign file to start from."""
-    from tunecamp.campaign.template import write_template
+    from tunecamp.adapters import ServedModel
+    from tunecamp.campaign.template import write_model_template, write_template
 
     sources = [str(file) for file in files or () if file.suffix == ".py"]
     campaigns = [file for file in files or () if file.suffix != ".py"] or [Path("campaign.toml")]
@@ -58,7 +70,17 @@ def init(
         raise InputError("Too many files are named.", "Name one campaign file and one kernel.")
     file = campaigns[0]
     source = sources[0] if sources else str(file.parent / "my_kernel.py") if kernel else None
-    write_template(file, name, source, donor, names(families) or (), new_kernel=kernel)
+    if model is None:
+        if engine is not None or (tp, ep) != (1, 1):
+            raise InputError("--engine, --tp and --ep need a model.", "Name it with --model.")
+        write_template(file, name, source, donor, names(families) or (), new_kernel=kernel)
+    elif source is not None:
+        raise InputError(
+            "--model tunes an engine's own kernels.", "Leave out --kernel and --kernels."
+        )
+    else:
+        served = ServedModel(user_path(model), tp, ep)
+        write_model_template(file, name, engine, served, donor, names(families) or ())
     written = {"campaign": str(file), **({"kernel": str(source)} if kernel else {})}
     following = shlex.join(["tunecamp", "run", str(file)])
     lines = f"Wrote {' and '.join(written.values())}.", f"Next: {following}"

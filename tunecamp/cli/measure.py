@@ -19,19 +19,38 @@ from tunecamp.cli.options import (
     names,
 )
 from tunecamp.cli.output import print_answer
-from tunecamp.devices import traits_of
+from tunecamp.devices import target_for, traits_of
+from tunecamp.errors import InputError
 
 Budget = Annotated[
     str | None,
     typer.Option("--budget", metavar="TIME", help="Sweep for this long, such as 90s or 8m."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the work and an estimate.")]
+Card = Annotated[
+    str | None,
+    typer.Option("--card", metavar="NAME", help="With --dry-run: plan for this GPU, without it."),
+]
+
+
+def _on_card(where: Placement, card: str | None, dry_run: bool) -> Placement:
+    """Checks the value of --card, and puts it in the place of this machine's devices."""
+    if card is None:
+        return where
+    if not dry_run or where != Placement():
+        raise InputError(
+            "--card names a GPU that is not here, so nothing can be measured on it.",
+            "Give it with --dry-run, and without --device, --devices or --ray.",
+        )
+    target_for(card)
+    return Placement(card=card)
 
 
 def sweep(
     campaign: CampaignFile,
     budget: Budget = None,
     dry_run: DryRun = False,
+    card: Card = None,
     retry_failed: RetryFailed = False,
     records: RecordsFolder = None,
     device: Device = None,
@@ -44,7 +63,7 @@ def sweep(
     from tunecamp.cli.measuring import print_estimate, stage
     from tunecamp.search.budget import parse_duration
 
-    where = Placement.of(device, devices, ray)
+    where = _on_card(Placement.of(device, devices, ray), card, dry_run)
     budget_s = None if budget is None else parse_duration(budget)
     if dry_run:
         print_estimate(campaign, None, where, budget_s, as_json)
@@ -110,6 +129,7 @@ def run(
     stacks: Stacks = None,
     budget: Budget = None,
     dry_run: DryRun = False,
+    card: Card = None,
     retry_failed: RetryFailed = False,
     records: RecordsFolder = None,
     device: Device = None,
@@ -123,7 +143,7 @@ def run(
     from tunecamp.runners.local import NoDeviceError
     from tunecamp.search.budget import parse_duration
 
-    where = Placement.of(device, devices, ray)
+    where = _on_card(Placement.of(device, devices, ray), card, dry_run)
     budget_s = None if budget is None else parse_duration(budget)
 
     def start(path: Path, where: Placement) -> None:
@@ -160,6 +180,11 @@ def rank_donors(
     from tunecamp.store.state import TUNING_STACK
 
     file = Campaign.read(campaign)
+    if file.kernels_supply_tables:
+        raise file.fault(
+            "its gains are over what the engine would load, so a donor only suggests configs.",
+            "Run the campaign. It tries the configs that the engine ships for other cards too.",
+        )
     own, others = file.donor(), {given: named_tables(given, Path()) for given in donors}
     with shown_progress() as progress, local_machine(file, device, progress) as machine:
         runner = machine.open(file.stacks([]))[TUNING_STACK]

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import typer
@@ -73,7 +73,9 @@ def print_estimate(
     file = Campaign.read(campaign)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        campaign_run(file, Records(Path(scratch)), where.first) as run,
+        campaign_run(
+            file, Records(Path(scratch)), replace(where, devices=where.devices[:1])
+        ) as run,
     ):
         work = estimate(CampaignInputs.of(run), len(file.stacks(stacks)), budget_s)
     print_answer(as_json, asdict(work), expected_work(work))

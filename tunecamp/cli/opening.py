@@ -59,6 +59,10 @@ def _machine(campaign: Campaign, where: Placement, progress: Progress) -> Iterat
     if where.ray is not None:
         with ray_hosts(where.ray, _settings(campaign, None), where.devices, progress) as hosts:
             yield Fleet(hosts, progress)
+    elif where.card is not None:
+        settings = replace(_settings(campaign, None), absent_card=where.card)
+        with LocalMachine(settings, progress) as machine:
+            yield machine
     elif len(where.devices) > 1:
         with closing(LocalHost(_settings(campaign, None), where.devices, progress)) as host:
             yield Fleet([host], progress)

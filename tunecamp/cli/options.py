@@ -73,6 +73,8 @@ class Placement:
     devices: tuple[str, ...] = ()
     ray: str | None = None
     """A Ray cluster's address. `devices` then applies to each node, and empty means all."""
+    card: str | None = None
+    """The name of a GPU that this host lacks, for which a dry run plans."""
 
     @classmethod
     def of(cls, device: str | None, devices: str | None, ray: str | None = None) -> Placement:

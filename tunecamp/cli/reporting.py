@@ -13,7 +13,7 @@ import typer
 from tunecamp import codec
 from tunecamp.campaign.audit import audit_with_records
 from tunecamp.campaign.file import Campaign
-from tunecamp.campaign.readback import read_back
+from tunecamp.campaign.readback import deploy, read_back
 from tunecamp.campaign.results import Results
 from tunecamp.campaign.source import edit_since_tuning
 from tunecamp.cli.opening import find_records
@@ -82,6 +82,8 @@ def emit(
     summary.update(next_stage="audit-donor", tables=str(manifest.parent), manifest=str(manifest))
     named = (name_within(out, results.emitted().tables), "--manifest", manifest) if out else ()
     following = _next_command("audit-donor", None, records, *named)
+    if file and not out and (lines := deploy(file, manifest.parent)):
+        summary["to_load"] = lines
     _print_summary(summary, following, as_json, f"Tables: {manifest.parent}")
 
 
@@ -99,6 +101,8 @@ def emit_and_audit(campaign: Campaign, records: Records, as_json: bool) -> None:
     paths = {"tables": folder, "manifest": manifest, "report": text, "html": page}
     summary = {"ok": checked.audit.ok, **report.summary, "audit": checked.to_json()}
     summary |= {name: str(path) for name, path in paths.items()}
+    if checked.audit.ok and (lines := deploy(campaign, folder)):
+        summary["to_load"] = lines
     audit = Section("Audit", list(findings(checked, report.summary["notes"])))
     written = f"Tables: {folder}", f"Report: {text}, {page}"
     _print_summary(summary, _next_command("explain", None, records), as_json, audit, *written)
@@ -152,6 +156,7 @@ def _next_command(stage: str, campaign: Path | None, records: Records, *more: st
 def _print_summary(
     summary: dict[str, Any], following: str, as_json: bool, *more: DocumentPart
 ) -> None:
-    """Prints the campaign's overview, then `more`, and last the command to run next."""
-    parts = chain(overview(summary), more, [Styled(f"Next: {following}")])
+    """Prints the campaign's overview, `more`, the next command, and how to load the tables."""
+    closing = map(Styled, [f"Next: {following}", *summary.get("to_load", ())])
+    parts = chain(overview(summary), more, closing)
     print_answer(as_json, {**summary, "next": following}, parts)

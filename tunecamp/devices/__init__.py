@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 from tunecamp.devices.listing import Listing
 from tunecamp.devices.profiler import Profiler
 from tunecamp.devices.sensors import Sensors, or_none
+from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class Backend:
     name = "unknown"
     """The name in records. If the backend has compile targets, it is also Triton's name for it."""
     traits = Traits()
+    vendor = ""
+    """The word with which the names of its cards begin."""
     by_index = False
     """Whether `--device` chooses its devices by index. Otherwise `--device` takes `name`."""
     device_class: str
@@ -130,6 +133,18 @@ def traits_of(name: str) -> Traits:
 def device_names() -> list[str]:
     """Returns the words that `--device` takes besides the index of a GPU."""
     return [name for name, backend in backends().items() if not backend.by_index]
+
+
+def target_for(card: str) -> str:
+    """Returns the first compile target of the vendor that makes the card of this name."""
+    vendors = {each.vendor: each for each in backends().values() if each.vendor}
+    for vendor, backend in vendors.items():
+        if card.startswith(vendor):
+            return next(iter(backend.traits.targets))
+    raise InputError(
+        f"'{card}' is not the name of a card, which begins with {' or '.join(vendors)}.",
+        'Give the name that its driver reports, as in --card "NVIDIA H200".',
+    )
 
 
 @cache

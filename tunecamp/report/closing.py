@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tunecamp.adapters import library_notes
+from tunecamp.adapters import adapter_named, library_notes
 from tunecamp.campaign.results import Results
-from tunecamp.render.document import Bullets, Commands, Section
+from tunecamp.render.document import Bullets, Commands, Section, TextTable
 
 
 def recheck(results: Results) -> Section:
@@ -21,6 +21,14 @@ def recheck(results: Results) -> Section:
         "the library's own folders in place of tables and donor."
     )
     return Section("Recheck it", [lead, Commands(commands)])
+
+
+def files_to_add(results: Results) -> Iterator[Section]:
+    """Lists the files of the pull request, if the kernels' adapter knows where they belong."""
+    adapter = adapter_named(results.state.kernels.name)
+    if rows := [list(each) for each in adapter.destinations(results.so_far).items()]:
+        table = TextTable("From the folder tables", ["file", "goes below"], rows, 2)
+        yield Section(f"Files for {adapter.title}", [table])
 
 
 def library_edits(results: Results) -> Iterator[Section]:

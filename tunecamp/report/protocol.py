@@ -14,6 +14,7 @@ from tunecamp.store.state import Instrument
 
 _SEARCHES = {
     "race": "a race among a sample of the space, refined around its leaders",
+    "climb": "suggested configs for every shape, then steps to their neighbours",
     "protocol": "the whole space on a few shapes, and finalists on all",
     "exhaustive": "the whole space on every shape",
 }

@@ -17,6 +17,8 @@ from tunecamp.report.entries import CaseTimes, ShippedEntry, entries, workload
 from tunecamp.report.protocol import protocol
 from tunecamp.report.summary import summarise
 from tunecamp.store.state import TUNING_STACK
+from tunecamp.tables.entry import NEAREST
+from tunecamp.tables.pairs import SUFFIX
 
 
 class Report:
@@ -24,7 +26,7 @@ class Report:
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        times = CaseTimes(results)
+        self._times = times = CaseTimes(results)
         self._entries = list(entries(results, times))
         lost = [entry.name for entry in self._entries if entry.lost_on_other_stack]
         self.summary = {
@@ -39,6 +41,8 @@ class Report:
         results, summary, shipped = self.results, self.summary, self._entries
         sections = [
             Section("Results", [*_results(results, summary), *charts.gains(shipped)]),
+            *_by_batch_size(shipped, self._times),
+            *closing.files_to_add(results),
             Section("Stacks", [*_stacks(summary), *charts.stack_against_stack(results, shipped)]),
             Section("Protocol", [Bullets(protocol(results, summary))]),
             Section("Noise", [*_noise(results), charts.controls(results)]),
@@ -85,7 +89,9 @@ def _headline(results: Results, summary: Mapping[str, Any]) -> str:
         text += " Both are against the base, which stands for the donor below."
     if moved := sum(key.moves for key in results.routed_keys):
         text += f" {counted(moved, 'key')} will take another kernel."
-    shipped, measured = results.so_far.tables.tables.values(), summary["families"]
+    shipped, measured = results.so_far.tables.tables.values(), set(summary["families"])
+    if results.state.library_tables:
+        measured |= {family + SUFFIX for family in measured}
     if copied := [len(t.entries) for t in shipped if not t.routes and t.family not in measured]:
         held = counted(sum(copied), "entry", "entries")
         text += f" Copied whole: {counted(len(copied), 'other table')}, with {held}."
@@ -128,6 +134,32 @@ def _results(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
         "gain": [number(total["gain"], 2) for total in totals],
     }
     yield TextTable.of_columns("Weighted totals", columns)
+
+
+def _by_batch_size(shipped: Sequence[ShippedEntry], times: CaseTimes) -> Iterator[Section]:
+    """Gives the times before and after at each key of the tables that are keyed by M."""
+    rows: dict[str, list[list[str]]] = {}
+    for verdict in (each.verdict for each in shipped):
+        entry = verdict.entry
+        if entry.section == NEAREST and entry.claim:
+            pair = times.before_and_after_us(verdict, entry.claim[0])
+            worst = verdict.worst if verdict.status == "tuned" else None
+            rows.setdefault(entry.table, []).append(
+                [
+                    str(entry.key),
+                    f"{verdict.status}: {verdict.reason}",
+                    *(number(time_us, 1) for time_us in pair or (None, None)),
+                    number(pair and pair[0] / pair[1]),
+                    number(worst.gain if worst else None),
+                ]
+            )
+    if rows:
+        lead = (
+            "The least gain is that of all the cases and stacks on which the entry was confirmed."
+        )
+        headings = ["M", "outcome", "before, µs", "after, µs", "gain", "least gain"]
+        tables = [TextTable(table, headings, its_rows, 2) for table, its_rows in rows.items()]
+        yield Section("By batch size", [lead, *tables])
 
 
 def _stacks(summary: Mapping[str, Any]) -> Iterator[Block]:

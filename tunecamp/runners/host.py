@@ -44,7 +44,7 @@ class LocalHost:
         """
         self._devices: dict[str, LocalMachine] = {}
         self._closing = ExitStack()
-        launchers = Launchers(devices[0], reaper)
+        launchers = Launchers(devices[0], settings.kernels.adapter.preload, reaper)
         for place, device in enumerate(devices):
             name = device if device.isdigit() else f"{device}-{place}"
             label = f"device {name} of node {tag}" if tag else f"device {name}"

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tunecamp.worker
@@ -16,6 +16,7 @@ from tunecamp.runners.process import Worker
 from tunecamp.runners.reaper import Reaper
 from tunecamp.runners.stacks import Stack
 from tunecamp.system import SYSTEM
+from tunecamp.worker.messages import PRELOAD_VARIABLE
 
 START_TIMEOUT_S = 300.0
 BOOT = str(Path(tunecamp.worker.__file__).with_name("boot.py"))
@@ -119,8 +120,12 @@ class Launcher:
 class Launchers:
     """Holds one launcher for each stack on this host. They all share one reaper."""
 
-    def __init__(self, device: str, reaper: Reaper | None = None) -> None:
+    def __init__(
+        self, device: str, preload: Sequence[str] = (), reaper: Reaper | None = None
+    ) -> None:
+        """`preload` names the modules that the fork servers import besides torch and Triton."""
         self.reaper = reaper or Reaper()
+        self._preload = preload
         self._device = device
         self._by_stack: dict[str, Launcher] = {}
 
@@ -128,6 +133,7 @@ class Launchers:
         if name not in self._by_stack:
             python = stack.interpreter(name, progress)
             environment = worker_environment(stack.environment(), self._device)
+            environment[PRELOAD_VARIABLE] = " ".join(self._preload)
             try:
                 self._by_stack[name] = Launcher(python, environment, self.reaper)
             except OSError as error:

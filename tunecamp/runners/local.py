@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from tunecamp.adapters import Kernels
-from tunecamp.devices import open_sensors, traits_of
+from tunecamp.devices import open_sensors, target_for, traits_of
 from tunecamp.devices.sensors import Sensors
 from tunecamp.errors import InputError, InternalError, MachineError, TunecampError
 from tunecamp.jobs import TORCH, Job, Reading, Result, Sensed, Status
@@ -46,6 +46,8 @@ class RunnerSettings:
     dtypes: Sequence[str]
     card_name: str | None = None
     """The name of the card in records, if there are several devices and they have no UUIDs."""
+    absent_card: str | None = None
+    """The name of a GPU that this machine lacks. The runner can then plan for it, but not time."""
 
 
 class LocalRunner:
@@ -316,6 +318,8 @@ class LocalRunner:
         return self._worker
 
     def _start_timing_worker(self) -> Worker:
+        if card := self._settings.absent_card:
+            return self._start("inspect", target=target_for(card), device=card)
         return self._start("time", device=self._settings.device)
 
     def _start(self, role: str, **settings: Any) -> Worker:
@@ -336,11 +340,15 @@ class LocalRunner:
         return worker
 
     def _start_error(self, error: WorkerError | WorkerLost) -> TunecampError:
+        if isinstance(error, WorkerError) and error.kind == "InputError":
+            cause, _, next_step = str(error).partition("\n")
+            return InputError(f"Stack '{self._name}': {cause}", next_step)
         kind, _, cause = str(error).partition(": ")
         if kind == "NoDevice":
             return NoDeviceError(
                 f"Stack '{self._name}': {cause}.",
-                "Install a GPU build of torch, or use the interpreter with --device cpu.",
+                "Install a GPU build of torch, or use the interpreter with --device cpu. "
+                "For --dry-run, --card can name a GPU that is not here.",
             )
         if kind == "PluginError":
             return self._plugin_error(cause)

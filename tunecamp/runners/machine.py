@@ -43,7 +43,7 @@ class LocalMachine:
         """The devices of one host share `launchers`, which end when any of them closes."""
         self._settings = settings
         self._progress = progress
-        self._launchers = launchers or Launchers(settings.device)
+        self._launchers = launchers or Launchers(settings.device, settings.kernels.adapter.preload)
         self._runners: dict[str, LocalRunner] = {}
         self._lock: DeviceLock | None = None
 

@@ -25,6 +25,7 @@ from tunecamp.search.space import Space
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
 from tunecamp.store.state import PlannedEntry
+from tunecamp.tables.entry import NEAREST
 
 T = TypeVar("T")
 SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
@@ -53,6 +54,9 @@ class Searchable(Protocol):
 
     def suggestions(self, case: Case) -> list[Config]:
         """The configs that the family expects to do well on the case."""
+
+    def neighbours(self, case: Case, config: Config) -> list[Config] | None:
+        """The configs to try next to this one, or None to take the nearest in the space."""
 
 
 @dataclass(eq=False)
@@ -373,9 +377,12 @@ def _all_cases(entry: PlannedEntry) -> Iterable[Case]:
 
 
 def _trial_cases(entry: PlannedEntry) -> list[Case]:
-    """The entry's first case for each shape and layout."""
+    """The entry's first case for each shape and layout.
+
+    A nearest-M entry is searched at its own M. The finals add the other sizes that it serves.
+    """
     first: dict[tuple[str, str | None], Case] = {}
-    for case in entry.choose:
+    for case in entry.choose[:1] if entry.section == NEAREST else entry.choose:
         first.setdefault((case.problem.shape.key, case.layout), case)
     return list(first.values())
 

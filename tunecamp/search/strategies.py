@@ -23,6 +23,9 @@ _REAL_GAIN = 1.02
 """Scores that differ by less than this factor count as equally good."""
 _LEAST_STEP_GAIN = 1.01
 """A shape that began from suggestions stops climbing at a step that gains less than this."""
+_LEAST_CLIMB_GAIN = 1.005
+"""The same for the strategy `climb`."""
+_COMBINED_CHANGES = 3
 
 
 def exhaustive(state: SearchState, settings: Search) -> SearchStep[Candidates]:
@@ -90,12 +93,29 @@ def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
         climbing = {
             s for s in state.active if not suggested[s] or s.best > _LEAST_STEP_GAIN * before[s]
         }
-    # An entry that needs a working config keeps sampling until it has one or the space runs out.
-    while without_config := [
-        s for s in state.active if not state.ranked(s) and _should_keep_sampling(state, s)
-    ]:
-        yield from state.run_trials({s: _sample(state, s, settings.sample) for s in without_config})
-    return {search: state.ranked(search) for search in state.active}
+    return (yield from _with_working_configs(state, settings))
+
+
+def climb(state: SearchState, settings: Search) -> SearchStep[Candidates]:
+    """Starts every shape from its suggestions, and climbs for as long as that gains anything.
+
+    Each step tries the leader's neighbours, and then the changes that helped, all together.
+    """
+    yield from state.run_trials(
+        {s: state.suggested(s) or _sample(state, s, settings.sample) for s in state.active}
+    )
+    yield from state.run_trials({search: _borrowed(state, search) for search in state.active})
+    climbing = state.active
+    for _ in range(settings.refine_steps):
+        before = {search: _leader(state, search) for search in state.active}
+        yield from state.run_trials(
+            {s: _neighbours(state, s, settings.neighbours) for s in climbing}
+        )
+        yield from state.run_trials(
+            {s: _combined(state, s, *before[s]) + _borrowed(state, s) for s in state.active}
+        )
+        climbing = [s for s in state.active if s.best > _LEAST_CLIMB_GAIN * before[s][1]]
+    return (yield from _with_working_configs(state, settings))
 
 
 def anytime(state: SearchState, settings: Search, budget: Budget) -> SearchStep[Candidates]:
@@ -136,9 +156,19 @@ def _next_few(state: SearchState, search: EntrySearch) -> list[Config]:
 
 STRATEGIES: dict[str, Callable[[SearchState, Search], SearchStep[Candidates]]] = {
     "race": race,
+    "climb": climb,
     "protocol": protocol,
     "exhaustive": exhaustive,
 }
+
+
+def _with_working_configs(state: SearchState, settings: Search) -> SearchStep[Candidates]:
+    """Keeps sampling for each entry that needs a working config, until the space runs out."""
+    while without_config := [
+        s for s in state.active if not state.ranked(s) and _should_keep_sampling(state, s)
+    ]:
+        yield from state.run_trials({s: _sample(state, s, settings.sample) for s in without_config})
+    return {search: state.ranked(search) for search in state.active}
 
 
 def _any_near_best(search: EntrySearch, configs: Sequence[Config]) -> bool:
@@ -206,11 +236,43 @@ def _covering_configs(
     return chosen
 
 
+def _leader(state: SearchState, search: EntrySearch) -> tuple[Config, float]:
+    """The best config so far and its score. It is the donor's config if none is better."""
+    donor_score = 0.0 if search.donor_failure else 1.0
+    for config in state.ranked(search)[:1]:
+        if (score := search.scores[config_id(config)]) >= donor_score:
+            return config, score
+    return search.entry.donor, donor_score
+
+
+def _combined(state: SearchState, search: EntrySearch, start: Config, score: float) -> list[Config]:
+    """The best config with the changes to `start` of the next best ones, added one by one.
+
+    Only changes that beat `score` count, and only if no better config changed the same parameters.
+    """
+    changed: dict[str, object] = {}
+    combined: list[Config] = []
+    for config in state.ranked(search):
+        if search.scores[config_id(config)] <= score or len(combined) > _COMBINED_CHANGES:
+            break
+        own = {name: value for name, value in config.items() if start.get(name) != value}
+        agrees = all(changed.get(name, value) == value for name, value in own.items())
+        if agrees and start.keys() <= config.keys():
+            changed |= own
+            combined.append({**start, **changed})
+    return combined[1:]
+
+
 def _neighbours(state: SearchState, search: EntrySearch, count: int) -> list[Config]:
-    """The untried configs nearest to the leader, or to the donor's config if that is better."""
-    leader = next(iter(state.ranked(search)), None)
-    if leader is None or (not search.donor_failure and search.scores[config_id(leader)] < 1):
-        leader = search.entry.donor
+    """The untried configs nearest to the leader, or to the donor's config if that is better.
+
+    If the family names a config's neighbours, those of the runner-up fill any room that is left.
+    """
+    leader, case = _leader(state, search)[0], search.trial_cases[0]
+    if count and (own := state.family.neighbours(case, leader)) is not None:
+        for runner_up in [config for config in state.ranked(search) if config != leader][:1]:
+            own += state.family.neighbours(case, runner_up) or ()
+        return state.untried(search, own)[:count]
     return state.draw(search, state.family.space.neighbours(leader), count)
 
 

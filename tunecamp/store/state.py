@@ -265,6 +265,9 @@ class State:
     """The path from the record folder to the kernels, if the two lie near each other."""
     library: dict[str, Any] = field(default_factory=dict)
     """What the kernels' adapter wants the manifest to say."""
+    library_tables: bool = False
+    """Whether the donor is what the kernels' library said it would load. Its tables then keep their
+    name for the GPU, and a table and its `_down` table are measured as one."""
     records_id: str | None = None
     """A random name that every row made for this folder carries. Format 1 has none."""
     checkpoint: Checkpoint | None = None

@@ -38,6 +38,7 @@ class TimedArm:
         check comes after the timing so that it cannot warm the caches for one of the arms.
         """
         if not self.expectation.in_place:  # Otherwise the results change with each timed call.
+            self.subject.collect_results(self.subject.tensors)
             self.expectation.verify(self.subject.tensors)
         if self.first_results is not None:
             self._check_repeatedly(self.first_results, device)
@@ -51,6 +52,7 @@ class TimedArm:
             checks += 1
             expectation.reset(tensors)
             self.subject.launch(tensors)
+            self.subject.collect_results(tensors)
             if not all(map(torch.equal, expectation.results(tensors), first)):
                 repeatable = False
                 try:

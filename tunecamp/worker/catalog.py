@@ -60,6 +60,11 @@ def describe_family(family: Family) -> Message:
         "dtypes": list(family.dtypes),
         "layouts": list(family.layouts),
         "shapes": [dict(shape) for shape in family.shapes],
+        "defines": [
+            method
+            for method in ("neighbours", "served_shapes")
+            if getattr(type(family), method) is not getattr(Family, method)
+        ],
         "routes": [family.table, family.pinned_route] if isinstance(family, Router) else None,
         "cross_checked": isinstance(family, CrossChecked),
     }

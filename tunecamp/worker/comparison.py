@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -163,12 +164,15 @@ class Comparer:
             size_bytes=expectation.size_bytes,
             flops=flops,
             expected_us=expected_us,
+            next_call=partial(runner.next_call, problem),
+            collect_results=partial(runner.collect_results, problem),
         )
         began = time.perf_counter()
         with self._watcher.watching() as launches:
             subject.launch(subject.tensors)
         self._device.synchronize()
         first_us = (time.perf_counter() - began) * 1e6
+        subject.collect_results(subject.tensors)
         rel_l2, row_error = expectation.verify(subject.tensors)
         facts: Message = {"rel_l2": rel_l2, "row_error": row_error, "launches": launches.digest}
         first_results = None

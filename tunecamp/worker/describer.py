@@ -1,6 +1,6 @@
 """Answers the questions about a plug-in that need no device."""
 
-from tunecamp.family import Router
+from tunecamp.family import CurrentTable, Router
 from tunecamp.shapes import Shape
 from tunecamp.values import stored
 from tunecamp.worker import catalog
@@ -35,6 +35,19 @@ class Describer:
 
     def suggest(self, family: str, problem: Message) -> list[Message]:
         return list(map(stored, self.plugin.families[family].suggest(problem_from_json(problem))))
+
+    def neighbours(self, family: str, problem: Message, config: Message) -> list[Message] | None:
+        subject = self.plugin.families[family]
+        found = subject.neighbours(problem_from_json(problem), restored(subject, config))
+        return None if found is None else list(map(stored, found))
+
+    def served_shapes(
+        self, family: str, shape: Message, low: int, high: int | None
+    ) -> list[Message]:
+        return list(map(dict, self.plugin.families[family].served_shapes(Shape(shape), low, high)))
+
+    def current_tables(self, device: str) -> list[CurrentTable]:
+        return [t for each in self.plugin.families.values() for t in each.current_tables(device)]
 
     def routes(self, family: str, problem: Message) -> Message:
         return catalog.describe_routes(self.plugin.families, family, problem_from_json(problem))

@@ -10,6 +10,7 @@ so its pid cannot pass to another process while the coordinator may still signal
 """
 
 import gc
+import importlib
 import os
 import socket
 import sys
@@ -20,6 +21,7 @@ from typing import NoReturn
 from tunecamp.devices import backends
 from tunecamp.devices.interpreter import is_interpreting
 from tunecamp.worker import serve
+from tunecamp.worker.messages import PRELOAD_VARIABLE
 
 
 def run(control_fd: int) -> None:
@@ -57,6 +59,9 @@ def _preload() -> None:
             from triton.runtime.cache import triton_key
 
             triton_key()  # This hashes all of Triton's source, and caches the result.
+    for module in os.environ.get(PRELOAD_VARIABLE, "").split():
+        with suppress(Exception):
+            importlib.import_module(module)
     if builder is not None:
         os.waitpid(builder, 0)
     gc.freeze()

@@ -15,8 +15,9 @@ from tunecamp.worker.standin import Launch, replay, standing_in
 class Inspector(Describer):
     """Answers the requests of `tunecamp inspect` for one target."""
 
-    def __init__(self, kernels: Message, target: str) -> None:
-        self._name, self._target = target, TARGETS[target]
+    def __init__(self, kernels: Message, target: str, device: str | None = None) -> None:
+        """`device` is the name of a card with that target, if a campaign is planned for one."""
+        self._name, self._target, self._device = target, TARGETS[target], device or target
         # The context is never left, because families also query the device when they describe a
         # problem.
         self._standing_in = ExitStack()
@@ -24,7 +25,7 @@ class Inspector(Describer):
         self.plugin = plugin.load(**kernels)
 
     def identify(self) -> Message:
-        absent = {"device": self._name, "arch": self._name, "backend": self._target.backend}
+        absent = {"device": self._device, "arch": self._name, "backend": self._target.backend}
         return {**identity.software(), **absent}
 
     def disassemble(self, family: str, problem: Message, config: Message) -> Message:

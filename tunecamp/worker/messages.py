@@ -14,6 +14,9 @@ from tunecamp.shapes import Problem
 
 Message: TypeAlias = dict[str, Any]
 
+PRELOAD_VARIABLE = "TUNECAMP_PRELOAD"
+"""The environment variable that names further modules for the fork server to import."""
+
 TARGETS: dict[str, CompileTarget] = {
     name: target for each in backends().values() for name, target in each.traits.targets.items()
 }

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from tunecamp.errors import InputError
 from tunecamp.family import Family
 from tunecamp.worker.catalog import faults
 from tunecamp.worker.messages import Message, PluginError, one_line
@@ -25,14 +26,17 @@ class Plugin:
     """The `sha256`, `kind` and `path` of each file that the hash covers, by its name."""
 
 
-def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
+def load(
+    module: str, path: str | None, checkout: str | None = None, options: Message | None = None
+) -> Plugin:
     """Imports a plug-in. Raises PluginError if that fails or one of its families is malformed.
 
     `path` is the plug-in's top-level file or `__init__.py`. Without it, `module` must be importable
     in this stack.
 
     With a `checkout`, the module is an adapter for a library. Its `adapt` function then returns the
-    families that it finds in that folder, and the files that they run.
+    families that it finds in that folder, and the files that they run. With `options`, its function
+    `families` returns the families for them.
     """
     top = module.partition(".")[0]
     before = set(sys.modules)
@@ -40,13 +44,15 @@ def load(module: str, path: str | None, checkout: str | None = None) -> Plugin:
         if path is not None:
             _import_from(top, Path(path))
         loaded, external = importlib.import_module(module), {}
-        if checkout is None:
+        if options is not None:
+            found = loaded.families(options)
+        elif checkout is None:
             found = _defined_families(loaded)
         else:
             found, used = loaded.adapt(Path(checkout))
             external = {file.relative_to(checkout).as_posix(): file for file in used}
         families = _by_name(found)
-    except PluginError:
+    except (PluginError, InputError):
         raise
     except (Exception, SystemExit) as error:
         raise PluginError(f"loading raised {one_line(error)}") from error

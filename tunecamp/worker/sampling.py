@@ -14,6 +14,7 @@ from tunecamp.jobs import Cache
 _SPAN_OVER_RESOLUTION = 50
 _MIN_SPAN_US = 150.0
 _MAX_REPS = 1000
+_MAX_VARIED_CALLS = 64
 _PROBE_REPS = 8
 _AS_EXPECTED = (0.85, 1.5)
 """The accepted range of a first sample divided by the expected time.
@@ -35,6 +36,9 @@ class Subject:
     flops: float = 0.0
     expected_us: float | None = None
     """The time that a call took when it was last timed."""
+    next_call: Callable[[Tensors, int], Tensors | None] = lambda tensors, call: None
+    collect_results: Callable[[Tensors], object] = lambda tensors: None
+    """These two call the family's methods of the same names."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +164,10 @@ class Stopwatch:
         return not streams or self._span is self._device.spans.get("eager")
 
     def _build(self, subject: Subject, buffers: list[Tensors], reps: int, brief: bool) -> Sampler:
+        while len(buffers) < min(reps, _MAX_VARIED_CALLS):
+            if (varied := subject.next_call(subject.tensors, len(buffers))) is None:
+                break
+            buffers.append(varied)
         if self._cold:
             # A set of buffers is used again only after the others have pushed it out of the cache.
             sets = min(reps, math.ceil(2 * self._l2_bytes / max(subject.size_bytes, 1)) + 1)

@@ -12,6 +12,7 @@ import traceback
 from typing import Any
 
 from tunecamp.devices import backends
+from tunecamp.errors import InputError
 from tunecamp.worker.messages import Message, one_line
 from tunecamp.worker.phase import Announcer
 
@@ -53,6 +54,8 @@ def _serve() -> None:
             else:
                 result = getattr(role, method)(**request)
             send({"result": result})
+        except InputError as error:  # It has been worded for the user already.
+            send({"error": str(error), "type": "InputError"})
         except Exception as error:
             traceback.print_exc()
             send({"error": f"{one_line(error)}{_where(error)}", "type": type(error).__name__})

@@ -74,6 +74,7 @@ class TimingWorker(Describer):
         expectation = Expectation(subject, parsed, device.torch_device, 0)
         checked, profiled = expectation.tensors(), expectation.tensors()
         subject.launch(parsed, checked, restored(subject, config, backend))
+        subject.collect_results(parsed, checked)
         expectation.verify(checked)
         with device.profiled():
             subject.launch(parsed, profiled, restored(subject, config, backend))

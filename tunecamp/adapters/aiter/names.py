@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import tunecamp
+from tunecamp.adapters import package_folder
 
 SOURCE = "aiter/ops/triton"
 CONV2D = f"{SOURCE}/conv/conv2d.py"
@@ -12,10 +12,7 @@ FAMILIES_MODULE = "tunecamp_aiter"
 
 
 def families_folder() -> Path:
-    """That package lies beside tunecamp in a wheel, and under kernels/ in the repository."""
-    top = Path(tunecamp.__file__).resolve().parents[1]
-    installed = top / FAMILIES_MODULE
-    return installed if installed.is_dir() else top / "kernels" / FAMILIES_MODULE
+    return package_folder(FAMILIES_MODULE)
 
 
 def arch_name(arch: str) -> str:

@@ -17,6 +17,7 @@ class AmdBackend(Backend):
         },
         hiding_environment={"HIP_VISIBLE_DEVICES": ""},
     )
+    vendor = "AMD"
     by_index = True
     device_class = f"{__name__}.device:AmdDevice"
     sensors_class = f"{__name__}.sensors:AmdSmiSensors"

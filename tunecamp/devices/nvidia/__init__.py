@@ -20,6 +20,7 @@ class NvidiaBackend(Backend):
         # Without this, asking whether there is a GPU starts CUDA, which no child could then use.
         fork_environment={"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
     )
+    vendor = "NVIDIA"
     by_index = True
     device_class = f"{__name__}.device:NvidiaDevice"
     sensors_class = f"{__name__}.sensors:NvmlSensors"
