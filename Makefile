@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast lint
+ENGINES := build/engines
+
+.PHONY: demo test test-fast lint engines
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
@@ -16,6 +18,13 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The wheels whose kernels tests/adapters/engines runs. Only their Python files and tables are
+# used, so the same two files serve on every machine.
+engines: .venv/installed
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --dest $(ENGINES) \
+		--python-version 3.11 --platform manylinux_2_34_x86_64 --platform manylinux_2_28_x86_64 \
+		sglang==1.0.1 vllm==0.35.0
 
 .venv/installed: pyproject.toml constraints-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

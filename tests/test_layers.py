@@ -42,7 +42,7 @@ def test_a_layer_imports_only_those_below_it(name):
             continue
         for module in imports(file):
             top = module.partition(".")[0]
-            assert top not in ("tunecamp_kernels", "tunecamp_aiter"), file
+            assert top not in ("tunecamp_kernels", "tunecamp_aiter", "tunecamp_engines"), file
             if top == "tunecamp":
                 assert layer(module) in ORDER[ORDER.index(name) :], f"{file} imports {module}"
             elif name in IN_STACKS:

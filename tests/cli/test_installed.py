@@ -35,6 +35,7 @@ def test_the_demo_runs_from_a_wheel_in_any_folder(tmp_path):
         assert {name.split("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
             "tunecamp",
             "tunecamp_aiter",
+            "tunecamp_engines",
             "tunecamp_kernels",
         }
     assert len(list(site.glob("tunecamp_kernels/tables/sm_90/triton/conv/*/DEFAULT.json"))) == 9

@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture(scope="session")
+def unpacked(tmp_path_factory):
+    """A folder with both engines' real kernels, launchers, loaders and tables, among stand-ins."""
+    wheels = Path(os.environ.get("TUNECAMP_TEST_ENGINES") or ROOT / "build/engines")
+    if not all(any(wheels.glob(f"{engine}-*.whl")) for engine in ("sglang", "vllm")):
+        pytest.skip(f"{wheels} lacks the wheels of SGLang and vLLM, which `make engines` downloads")
+    folder = tmp_path_factory.mktemp("engines")
+    unpack = [sys.executable, ROOT / "benchmarks/engine_stand_ins.py", wheels, folder]
+    subprocess.run(unpack, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def with_engines(unpacked):
+    """The environment variables of a process that can import the engines."""
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(unpacked), *inherited]))}

@@ -1,0 +1,53 @@
+"""Both engines' real kernels give the reference's results when the families launch them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tunecamp.tables.pairs import split
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("engine", ["sglang", "vllm"])]
+
+
+def launch_layers(engine, mode, environment):
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    env |= environment | ({"TRITON_INTERPRET": "1"} if mode == "interpret" else {})
+    command = [sys.executable, Path(__file__).with_name("launch_layers.py"), engine, mode]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_every_kind_of_layer_is_right_and_a_wrong_scale_is_caught(engine, with_engines):
+    found = launch_layers(engine, "interpret", with_engines)
+    assert "rel_l2 of 'out'" in found.pop("two scales in a tile")
+    assert found == dict.fromkeys(found, "right") and len(found) > 10
+
+
+@pytest.mark.gpu
+def test_every_kind_of_layer_is_right_on_a_gpu(engine, with_engines):
+    found = launch_layers(engine, "gpu", with_engines)
+    assert found == dict.fromkeys(found, "right") and len(found) > 10
+
+
+def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, with_engines):
+    found = launch_layers(engine, "compile", with_engines)
+    first, second = found["moe"]
+    if engine == "sglang":
+        assert first["swap_ab"] == first["USE_GDC"] == first["c_sorted"] == "True"
+        assert "a_desc" not in second  # It would be a constant if it were None.
+    else:
+        assert first["SWAP_AB"] == first["USE_TMA_B"] == first["C_IS_SORTED"] == "True"
+        assert second["USE_TMA_A"] == "True"
+    assert [kernel["BLOCK_SIZE_N"] for kernel in found["dense"]] == ["64"]
+
+    pairs = [split(config) for config in found["moe candidates"]]
+    separate = [(first, second) for first, second in pairs if second]
+    assert all(first["BLOCK_SIZE_M"] == second["BLOCK_SIZE_M"] for first, second in separate)
+    assert any(first["BLOCK_SIZE_N"] != second["BLOCK_SIZE_N"] for first, second in separate)
+    assert {bool(second and second.get("USE_TMA")) for _, second in pairs} == {False, True}
+    assert any("SPLIT_K" in config for config in found["dense candidates"]) == (engine == "sglang")
