@@ -29,6 +29,7 @@ from tunecamp.store.state import TUNING_STACK
 
 __all__ = [
     "TORCH",
+    "Campaign",
     "Job",
     "Noise",
     "Records",
