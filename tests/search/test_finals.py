@@ -85,3 +85,16 @@ def test_all_run_and_are_ranked_alike_once_the_finals_find_the_donor_wrong(tmp_p
     card = Card(cost, {"TILE": [0, 1, 2, 3]})
     state = Simulation(tmp_path, card, {"shapes": {"M=100": DONOR}}).sweep().records.state
     assert [config["TILE"] for config in state.pick(state.entries[0]).candidates] == [2, 1, 3]
+
+
+def test_finalists_that_lose_beside_a_nearest_m_key_make_way_for_the_next(tmp_path):
+    times_us = {100: (100, 50, 51, 70, 110), 80: (100, 120, 101, 90, 110)}
+    card = Card(
+        lambda config, case, stack: times_us[case.m][config["TILE"]], {"TILE": [0, 1, 2, 3, 4]}
+    )
+    (tmp_path / "shapes.json").write_text('[{"M": 80}]')
+    more = 'shapes = "shapes.json"\n[search]\nfinalists = 2'
+    simulation = Simulation(tmp_path, card, {"100": DONOR}, more).sweep()
+    state = simulation.records.state
+    assert {row.m for row in simulation.rows("coarse")} == {100}
+    assert state.pick(state.entries[0]).candidates == [{"TILE": 3}]

@@ -18,6 +18,7 @@ from tunecamp.search.strategies import Candidates
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
 from tunecamp.store.state import SweepResult
+from tunecamp.tables.entry import NEAREST
 
 _MOST_GROUPS = 4
 _MOST_REASONS = 3
@@ -39,6 +40,8 @@ class _FinalResult:
     """The standard error of the log of `score`."""
     passes_rule: bool
     """Whether these samples would pass the acceptance rule."""
+    loses_nearby: bool
+    """Whether it gains enough at a nearest-M key, but loses on another size that the key serves."""
     launches: tuple[str | None, ...]
     """For each case, the hash of the Triton launches that the config made."""
     as_donor: bool
@@ -50,9 +53,9 @@ def finals(
 ) -> SearchStep[dict[str, SweepResult]]:
     """Times each entry's first `count` candidates, and returns its result by the entry's id.
 
-    If all of an entry's finalists turn out to be invalid, the next `count` candidates get their
-    turn. When `racing`, a finalist that trailed in its trials runs only if it may still beat the
-    results of the others.
+    If all of an entry's finalists turn out to be invalid, or to lose on the sizes around a
+    nearest-M key, the next `count` candidates get their turn. When `racing`, a finalist that
+    trailed in its trials runs only if it may still beat the results of the others.
     """
     ran: dict[EntrySearch, list[tuple[Config, list[Row]]]] = {
         search: [] for search in state.searches
@@ -87,7 +90,7 @@ def finals(
         finalists = {
             s: [c for c in configs[turn] if c != s.entry.donor and state.trusts(s, c)]
             for s, configs in candidates.items()
-            if not trusted_results(s)
+            if all(result.loses_nearby for result in trusted_results(s))
         }
         finalists = yield from _launchable_at_limit(state, finalists)
         for search, configs in finalists.items():
@@ -185,9 +188,11 @@ def _result(
     error = math.hypot(*map(standard_error, rows)) / len(rows)
     gains = [row_gain(row) or 0.0 for row in rows]
     claimed = gains[0] if search.entry.pinned else value
-    passes = claimed >= rule.min_gain and min(gains) >= 1 - rule.max_loss
-    passes_rule, launches = passes and not search.donor_failure, tuple(row.launches for row in rows)
-    return _FinalResult(config, value, error, passes_rule, launches, all(map(runs_as_donor, rows)))
+    gains_enough = claimed >= rule.min_gain and not search.donor_failure
+    loses_nearby = gains_enough and search.entry.section == NEAREST and min(gains) < 1
+    passes_rule = gains_enough and not loses_nearby and min(gains) >= 1 - rule.max_loss
+    launches, as_donor = tuple(row.launches for row in rows), all(map(runs_as_donor, rows))
+    return _FinalResult(config, value, error, passes_rule, loses_nearby, launches, as_donor)
 
 
 def _pick(state: SearchState, search: EntrySearch, results: list[_FinalResult]) -> SweepResult:
