@@ -32,6 +32,8 @@ _AMD_GRID = {
     STAGES: [2],
     "waves_per_eu": [0, 2],
 }
+_DEEPER_STAGES = (6, 8)
+"""Small batches wait for memory, and often do best at the grid's last depth. A climb may go on."""
 _AMD_OPTIONS = ("kpack", "matrix_instr_nonkdim")
 _STEPS: Sequence[Mapping[str, int]] = (
     *({name: 1} for name in (N, K, STAGES, WARPS, GROUP, "waves_per_eu")),
@@ -55,6 +57,9 @@ class Tiles:
         self._block_k = block_shape[1] if block_shape else None
         if self._block_k:
             self.grid[K] = [k for k in self.grid[K] if k <= self._block_k] or [self._block_k]
+        self._steps = self.grid | (
+            {} if self._amd else {STAGES: [*self.grid[STAGES], *_DEEPER_STAGES]}
+        )
         self._shipped = shipped
         self._counts: dict[int, Counter[tuple[int, ...]]] | None = None
 
@@ -109,7 +114,7 @@ class Tiles:
         """Yields the config with these parameters at their next higher or lower values, if any."""
         changed = {}
         for name, sign in step.items():
-            beyond = [v for v in self.grid.get(name, ()) if (v - config.get(name, 0)) * sign > 0]
+            beyond = [v for v in self._steps.get(name, ()) if (v - config.get(name, 0)) * sign > 0]
             if not beyond:
                 return
             changed[name] = min(beyond) if sign > 0 else max(beyond)

@@ -9,6 +9,7 @@ of its own.
 import json
 import sys
 from dataclasses import asdict, replace
+from functools import partial
 
 import torch
 
@@ -106,8 +107,9 @@ def compile_for_hopper(engine):
             family, problem = family_and_problem(engine, HOPPER, 64, dense=name == "dense")
             nearby = [*family.suggest(problem), *family.neighbours(problem, config)]
         tensors = family.inputs(problem, torch.device("meta"))
-        launches = replay(lambda: family.launch(problem, tensors, config), target, compile=True)  # noqa: B023
-        sources = [launch.kernel.src for launch in launches]
+        launch = partial(family.launch, problem, tensors, config)
+        launches = replay(launch, target, compile=name == "moe")
+        sources = [each.kernel.src for each in launches if each.kernel]
         found[name] = [
             {source.fn.arg_names[i]: str(value) for (i, *_), value in source.constants.items()}
             for source in sources

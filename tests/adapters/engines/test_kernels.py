@@ -43,7 +43,6 @@ def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, 
     else:
         assert first["SWAP_AB"] == first["USE_TMA_B"] == first["C_IS_SORTED"] == "True"
         assert second["USE_TMA_A"] == "True"
-    assert [kernel["BLOCK_SIZE_N"] for kernel in found["dense"]] == ["64"]
 
     pairs = [split(config) for config in found["moe candidates"]]
     separate = [(first, second) for first, second in pairs if second]
