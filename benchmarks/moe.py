@@ -8,7 +8,8 @@ config.json, or one of the layers named below. Steps resume from FOLDER, and `ca
 campaign    runs `init` and `run` from an empty compile cache, and times them.
 afresh      times what the engine looks up with and without the new tables, at every key and between
             keys. It has a timer of its own, and gives every call a new random routing.
-exhaustive  tries the script's whole grid at --sizes, and times its best against the search's.
+exhaustive  tries the script's grid at --sizes, less the configs that cannot work or must spill, and
+            times its best against the search's.
 script      times a sample of the grid in the script's way, and scales that up to an estimate.
 
 It exits 1 if a step misses its goal.
@@ -99,7 +100,7 @@ class Benchmark:
 
         keys = sorted(int(e.key or 0) for e in self._records.state.entries if e.choose)
         between = {(2 * low + high) // 3 for low, high in itertools.pairwise(keys)}
-        engine, gains = self._family.engine, {}
+        engine, gains, controls = self._family.engine, {}, list[float]()
         serve = self._folder / "records/serve/moe"
 
         def looked_up(problem: Problem) -> Config:
@@ -117,11 +118,16 @@ class Benchmark:
             tuned = looked_up(problem)
             os.environ.pop(engine.variables[0], None)
             before_us, after_us = self._times_us(problem, [shipped, tuned])
-            gain = gains[m, skewed] = before_us / after_us
+            gain = before_us / after_us
+            # A config that is timed against itself shows only the noise.
+            gains[m, skewed] = 1.0 if shipped == tuned else gain
+            controls += [gain] * (shipped == tuned)
             routing, same = "skewed" if skewed else "even", "  (same config)" * (shipped == tuned)
             print(f"{m:6}  {routing:7} {before_us:13.1f} {after_us:11.1f} {gain:7.3f}{same}")
         at_keys = statistics.geometric_mean(gains[m, False] for m in keys)
         print(f"Geometric mean at the keys: {at_keys:.3f}. The least: {min(gains.values()):.3f}.")
+        if controls:
+            print(f"Unchanged configs count as 1: {min(controls):.3f} to {max(controls):.3f}.")
         return min(gains.values()) >= 1 - MOST_LOSS
 
     def exhaustive(self) -> bool:
@@ -148,12 +154,13 @@ class Benchmark:
             inputs = [(p := self._problem(m), self._inputs(p)) for m in BATCH_SIZES]
             self._family.launch(inputs[0][0], dict(inputs[0][1]), configs[0])  # One-time costs.
             began = time.monotonic()
-            for config in random.Random(0).sample(configs[1:], _SCRIPT_SAMPLE):
+            for done, config in enumerate(random.Random(0).sample(configs[1:], _SCRIPT_SAMPLE), 1):
                 for problem, tensors in inputs:
                     with suppress(triton.OutOfResources):
                         replay = self._graph(problem, [dict(tensors)] * 10, config)
                         for _ in range(_SCRIPT_REPLAYS):
                             replay()
+                print(f"{done} configs in {time.monotonic() - began:.1f} s", flush=True)
             each_s = (time.monotonic() - began) / _SCRIPT_SAMPLE
             del os.environ["TRITON_CACHE_DIR"]
         print(
