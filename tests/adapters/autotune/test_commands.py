@@ -59,6 +59,8 @@ def edited_tables(folder, name, edit):
     (table,) = folder.glob(f"{name}/*/*.scale_kernel.*")
     table.write_text(re.sub(r'"BLOCK": \d+', '"BLOCK": 128', table.read_text()))
     manifest = json.loads((folder / name / "manifest.json").read_text())
+    for entry in manifest["tables"]["toylib.ops.scale_kernel"]["entries"]:
+        entry["config"]["BLOCK"] = 128
     edit(manifest)
     (folder / name / "manifest.json").write_text(json.dumps(manifest))
     return name
@@ -217,6 +219,30 @@ def test_exec_passes_on_the_exit_status_and_runs_the_environments_own_startup_fi
     env = {"PYTHONPATH": os.pathsep.join([str(folder / "site"), *sys.path])}
     done = tunecamp(folder, "exec", "--tables", TABLES, "--", sys.executable, "-c", code, env=env)
     assert done.returncode == 7, done.stderr
+
+
+def test_exec_says_so_when_no_process_was_served(folder, tuned):
+    done = tunecamp(folder, "exec", "--tables", TABLES, "--", sys.executable, "-I", "-c", "pass")
+    assert done.returncode == 0 and "the tables were not used" in done.stderr
+
+
+def test_the_tables_of_exec_come_before_those_that_the_script_applies(folder, tuned):
+    code = "import tunecamp; tunecamp.apply('no-such-tables')"
+    done = tunecamp(folder, "exec", "--tables", TABLES, "--", sys.executable, "-c", code)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_an_earlier_capture_does_not_pass_for_a_command_that_saw_nothing(folder, captured):
+    done = tunecamp(folder, "capture", "--", sys.executable, "-c", "pass")
+    assert done.returncode == 2 and "No autotuned kernel" in done.stderr
+
+
+def test_a_process_that_is_killed_keeps_every_shape_that_it_computed(tmp_path):
+    code = (
+        "import os, torch; x = torch.ones(4, 4); x @ x; x[:2] @ x; x[:3] @ x; "
+        "os.kill(os.getpid(), 15)"
+    )
+    assert capture(tmp_path, "--", sys.executable, "-c", code)[0]["shapes"] == 3
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,19 @@
 """The capture folder's limit, its tidying, and its refusal of damaged files."""
 
+import json
+import shutil
 import tomllib
 from dataclasses import replace
 
 import pytest
 
 from tunecamp.adapters import Kernels
-from tunecamp.adapters.autotune.folder import CapturedCall, CaptureFolder, OverLimit
+from tunecamp.adapters.autotune.folder import CapturedCall, CaptureFolder, OverLimit, ProcessLog
 from tunecamp.errors import InputError
 
-CALL = CapturedCall("lib:kernel", "lib.kernel", "source", "n=1,key_id=7", {})
+CALL = CapturedCall(
+    "lib:kernel", "lib.kernel", "source", "n=1,key_id=7", {"values": {}, "dtypes": {}}
+)
 
 
 @pytest.fixture
@@ -53,10 +57,54 @@ def test_the_campaign_file_is_valid_and_keeps_the_users_edits(folder):
     assert folder.campaign.read_text() == "edited"
 
 
-def test_another_campaigns_folder_is_refused(tmp_path):
-    (tmp_path / "campaign.toml").touch()
+@pytest.mark.parametrize(
+    "name",
+    ["campaign.toml", "shapes.json", "tensors/weights.pt", "tensors/.gitignore", "running/job"],
+)
+def test_a_folder_whose_own_files_a_capture_could_harm_is_refused(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("*\n")
     with pytest.raises(InputError, match="was not written by `tunecamp capture`"):
         CaptureFolder(tmp_path).create()
+
+
+def test_tidying_removes_no_file_that_the_user_put_among_the_tensors(folder):
+    (notes := folder.path / "tensors/notes.txt").touch()
+    folder.end_session("ours")
+    assert notes.exists()
+
+
+def test_a_capture_whose_tensors_were_removed_can_be_added_to(folder):
+    folder.save_call(CALL)
+    folder.save_log(f"{10**18}-0123abcd", ProcessLog(counts={"a b": 1}))
+    shutil.rmtree(folder.path / "tensors")
+    folder.create()
+    assert folder.tensor_file(folder.save_tensor(memoryview(b"a"), 1000))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"key": 7},
+        {"key_parts": {}},
+        {"storages": [None]},
+        {"listed": [{"config": {}}]},
+        {"arguments": {"tensors": {"x": {"storage": 0}}}},
+        {"counts": {"a b": "1"}},
+        {"card": {"name": "H100"}},
+        {"launches": [{}]},
+        {"shapes": [{"op": "gemm"}]},
+    ],
+    ids=str,
+)
+def test_a_damaged_field_is_refused_by_name(folder, damage):
+    folder.save_call(CALL)
+    folder.save_log("1-0", ProcessLog())
+    (field,) = damage
+    (file,) = folder.call_files() if hasattr(CALL, field) else folder.log_files()
+    file.write_text(json.dumps(json.loads(file.read_text()) | damage))
+    with pytest.raises(InputError, match=f"{file.name}: '{field}"):
+        folder.for_manifest()
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1, "kernel": "a"}'])

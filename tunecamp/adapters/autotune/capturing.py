@@ -23,6 +23,7 @@ from triton.runtime import Heuristics, JITFunction
 
 from tunecamp.adapters.autotune import kernels, tuners
 from tunecamp.adapters.autotune.folder import CapturedCall, OverLimit
+from tunecamp.adapters.autotune.privacy import library_messages_withheld
 from tunecamp.adapters.autotune.recording import Recorder
 from tunecamp.adapters.autotune.tuners import KernelCall, TritonConfig
 from tunecamp.devices.common import cards
@@ -214,7 +215,8 @@ class TunerCapture(_KernelCapture):
         if not folder.claim(self._recorder.session, bare):
             return
         try:
-            captured = bare if bare.problem else self._with_contents(bare, call)
+            with library_messages_withheld():
+                captured = bare if bare.problem else self._with_contents(bare, call)
         except OverLimit:
             limit = f"{self._recorder.limit_bytes / 2**30:.3g} GiB"
             captured = replace(bare, problem=f"its tensors would pass the limit of {limit}")
@@ -229,7 +231,7 @@ class TunerCapture(_KernelCapture):
         return (
             not old.problem
             and (old.source, old.root) == (self._source, kernels.root_of(old.kernel))
-            and old.configs_hash == _hash_of(self._kernel.configs)
+            and old.configs_hash == tuners.list_hash(self._kernel)
             and all(map(self._recorder.folder.tensor_file, old.storages))
         )
 
@@ -249,7 +251,7 @@ class TunerCapture(_KernelCapture):
             root=kernels.root_of(bare.kernel),
             arguments=encoder.encoded,
             storages=self._save_storages(encoder),
-            configs_hash=_hash_of(tuner.configs),
+            configs_hash=tuners.list_hash(tuner),
             listed=listed,
             widened=widened,
         )
@@ -295,8 +297,3 @@ def _variants(configs: list[TritonConfig]) -> list[TritonConfig]:
     for config in configs:
         found.pop(tuners.text_of(tuners.values_of(config)), None)
     return list(found.values())
-
-
-def _hash_of(configs: list[TritonConfig]) -> str:
-    text = tuners.text_of([tuners.values_of(config) for config in configs])
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

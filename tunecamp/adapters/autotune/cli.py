@@ -7,10 +7,11 @@ import os
 import shlex
 import signal
 import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,6 +44,7 @@ _Limit = Annotated[
     typer.Option("--limit", metavar="GIB", help="The most that the folder's tensors may take."),
 ]
 _DEFAULT_LIMIT_GIB = 16.0
+_HOW_TO_JOIN = "from a Python that gets this PYTHONPATH (not with -I or -E, nor with it replaced)"
 _STDERR = 2
 _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 """The statuses of a command that was told to stop, which is how the capture of a server ends."""
@@ -66,18 +68,20 @@ def capture(
     environment, limit_bytes = _device_environment(device), _bytes(limit)
     folder = _created(out)
     session = Session(os.urandom(6).hex(), str(out.absolute()), limit_bytes, shapes)
+    earlier = set(folder.log_files())
     status = _wait(command, session.environment() | environment, _STDERR if as_json else None)
     summary = _finish(folder, session)
     if status not in (0, *_STOPPED):
         kept = " What it captured until then is kept." if summary["keys"] else ""
         cause = f"The command failed with exit status {status}."
         raise InputError(cause, f"See its output above.{kept}")
-    if not (summary["keys"] or summary["shapes"]):
+    # What earlier commands left in the folder must not pass for this one's.
+    if not (summary["keys"] or summary["shapes"]) or earlier >= set(folder.log_files()):
         raise InputError(
             "No autotuned kernel, convolution or matrix product was seen.",
-            "Check that the command calls one, from a Python that reads PYTHONPATH (not -I or -E).",
+            f"Check that the command calls one, {_HOW_TO_JOIN}.",
         )
-    print_answer(as_json, summary, _captured(summary))
+    print_answer(as_json, summary, _captured(summary, device))
 
 
 def exec(
@@ -110,7 +114,15 @@ def exec(
         on_miss=on_miss,
     )
     before = folder.counts() if folder else Counter()
-    status = _wait(command, session.environment() | environment, None)
+    with tempfile.TemporaryDirectory(prefix="tunecamp-") as scratch:
+        receipt = Path(scratch, "served")
+        session = replace(session, receipt=str(receipt))
+        status = _wait(command, session.environment() | environment, None)
+        if status == 0 and not receipt.exists():
+            typer.echo(
+                f"Warning: the tables were not used. No process imported Triton {_HOW_TO_JOIN}.",
+                err=True,
+            )
     if folder:
         _finish(folder, session)
         if missed := folder.counts() - before:
@@ -189,6 +201,7 @@ def _created(path: Path) -> CaptureFolder:
     with writing(path):
         folder.create()
     folder.calls()
+    folder.logs()
     return folder
 
 
@@ -250,7 +263,7 @@ def _finish(folder: CaptureFolder, session: Session) -> dict[str, Any]:
     }
 
 
-def _captured(summary: dict[str, Any]) -> Iterator[DocumentPart]:
+def _captured(summary: dict[str, Any], device: str | None) -> Iterator[DocumentPart]:
     keys = summary["keys"]
     rows = [[k["kernel"], k["key"], f"{k['calls']:,}", str(k["configs"])] for k in keys]
     yield TextTable("Captured", ["kernel", "key", "calls", "configs"], rows, 2, greppable=True)
@@ -260,7 +273,8 @@ def _captured(summary: dict[str, Any]) -> Iterator[DocumentPart]:
         yield f"Convolutions and matrix products: {summary['shapes']}, in {summary['shape_list']}."
     if keys:
         yield f"Tensors: {summary['tensor_bytes'] / 2**20:,.1f} MiB. They are your program's data."
-        yield Styled(f"Next: {shlex.join(['tunecamp', 'run', summary['campaign']])}")
+        words = ["tunecamp", "run", summary["campaign"], *(["--device", device] if device else [])]
+        yield Styled(f"Next: {shlex.join(words)}")
 
 
 def _target(served: ServedTables, name: str | None) -> CompileTarget:

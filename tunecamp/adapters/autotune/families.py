@@ -11,6 +11,7 @@ import triton
 
 from tunecamp.adapters.autotune import arguments, kernels, tuners
 from tunecamp.adapters.autotune.folder import CapturedCall, CaptureFolder
+from tunecamp.adapters.autotune.privacy import library_messages_withheld
 from tunecamp.devices import backends
 from tunecamp.devices.common import cards
 from tunecamp.family import Config, CrossChecked, Tensors, Unsupported, for_backend
@@ -122,8 +123,13 @@ class CapturedKernel(CrossChecked):
         for name in tuner.restore_value:
             if name in tensors:
                 tensors[name].copy_(tensors[_ORIGINAL.format(name)])
-        tuners.reset(tuner, twin.configs[0], call)
-        twin.run(*call.args, **call.kwargs)
+        with library_messages_withheld():
+            tuners.reset(tuner, twin.configs[0], call)
+            twin.run(*call.args, **call.kwargs)
+        # Otherwise one config would be checked and timed under the names of all the others.
+        ran = getattr(twin, "best_config", twin.configs[0])
+        if ran is not twin.configs[0] and ran != twin.configs[0]:
+            raise Unsupported("the library's tuner launches another config in its place")
 
     def _call(self, shape: Shape) -> CapturedCall:
         """The call of a key. Raises ValueError, with the cause, if it cannot be replayed."""

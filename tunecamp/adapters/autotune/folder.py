@@ -22,10 +22,12 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tunecamp.adapters.autotune.schema import CallForm, LogForm
+from tunecamp.codec import load
 from tunecamp.errors import InputError
 from tunecamp.files import read_bytes
 from tunecamp.tables.document import decode_json, load_object
@@ -38,6 +40,8 @@ STARTUP = Path(__file__).with_name("startup")
 _MAX_JSON_BYTES = 64 * 2**20
 _ABANDONED_AFTER_S = 24 * 3600
 _TENSOR_NAME = re.compile(r"[0-9a-f]{32}")
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}")
+_IGNORE_ALL = b"# Written by `tunecamp capture`. These tensors are your program's data.\n*\n"
 _CAPTURE_AGAIN = "Remove that file, and run `tunecamp capture` again."
 _CAMPAIGN = """\
 # Written by `tunecamp capture`, which leaves this file alone from now on.
@@ -126,13 +130,21 @@ class CaptureFolder:
 
     def create(self) -> None:
         """Makes the folder ready. Only its owner can read the tensors, and git ignores them."""
-        if self.path.is_dir() and not self._tensors.is_dir() and self.campaign.exists():
+        ignore, running = self._tensors / ".gitignore", self.path / "running"
+        taken = [path for path in (self.campaign, self.shapes, ignore, running) if path.exists()]
+        for pattern in ("tensors/[!.]*", "processes/*.json", "calls/*/[0-9]*.json"):
+            taken += self.path.glob(pattern)
+        # A capture may have lost its tensors, to git or to a user who wanted the space.
+        if taken and not (
+            (ignore.is_file() and ignore.read_bytes() == _IGNORE_ALL)
+            or any(self.path.glob(f"processes/{'[0-9]' * 19}-{'[0-9a-f]' * 8}.json"))
+        ):
             raise InputError(
-                f"{self.campaign} was not written by `tunecamp capture`.",
+                f"{taken[0]} was not written by `tunecamp capture`.",
                 "Capture into another folder.",
             )
         self._tensors.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _write(self._tensors / ".gitignore", b"*\n")
+        _write(ignore, _IGNORE_ALL)
 
     def call_files(self) -> list[Path]:
         return sorted(self.path.glob("calls/*/[0-9]*.json"))
@@ -199,14 +211,17 @@ class CaptureFolder:
     def tensor_bytes(self) -> int:
         """The size of all the tensors in the folder."""
         total = 0
-        for file in self._tensors.iterdir():
+        for file in self._tensors.glob("*"):
             with suppress(FileNotFoundError):  # Another process has just renamed it.
-                total += file.stat().st_size
+                total += file.stat().st_size if file.name != ".gitignore" else 0
         return total
+
+    def log_files(self) -> list[Path]:
+        return sorted(self.path.glob("processes/[0-9]*.json"))
 
     def logs(self) -> list[ProcessLog]:
         """What each process saw, with the latest process last."""
-        return [_read(ProcessLog, file) for file in sorted(self.path.glob("processes/*.json"))]
+        return [_read(ProcessLog, file) for file in self.log_files()]
 
     def save_log(self, name: str, log: ProcessLog) -> None:
         _write_json(self.path / "processes" / f"{name}.json", log)
@@ -228,8 +243,9 @@ class CaptureFolder:
         if not any(running.glob("*")):
             shutil.rmtree(running, ignore_errors=True)
             used = {storage.get("file") for call in self.calls() for storage in call.storages}
-            for file in self._tensors.iterdir():
-                if file.name not in used and file.name != ".gitignore":
+            for file in self._tensors.glob("*"):
+                ours = _TENSOR_NAME.fullmatch(file.name) or _PARTIAL_NAME.fullmatch(file.name)
+                if ours and file.name not in used:
                     file.unlink(missing_ok=True)
 
     def for_manifest(self) -> dict[str, Any]:
@@ -238,8 +254,11 @@ class CaptureFolder:
         counts = self.counts()
         for call in self.calls():
             about = {"kernel": call.kernel, "source": call.source, "keys": {}}
-            keys = kernels.setdefault(call.table, about)["keys"]
-            keys[call.key] = {**call.key_parts, "calls": counts[f"{call.table} {call.key}"]}
+            kernel = kernels.setdefault(call.table, about)
+            calls = counts[f"{call.table} {call.key}"]
+            kernel["keys"][call.key] = {**call.key_parts, "calls": calls}
+            hashes = {*kernel.get("configs_hashes", ()), call.configs_hash} - {""}
+            kernel["configs_hashes"] = sorted(hashes)
         launches = [launch for log in self.logs() for launch in log.launches]
         latest = {launch["kernel"]: launch["source"] for launch in launches}
         current = {
@@ -269,13 +288,16 @@ def _read(kind: type[T], file: Path) -> T:
     if fields.pop("format", None) != FORMAT:
         raise InputError(f"{file}: this is not a capture of format {FORMAT}.", _CAPTURE_AGAIN)
     try:
+        load(CallForm if kind is CapturedCall else LogForm, fields, str(file))
         return kind(**fields)
+    except InputError as error:
+        raise InputError(error.cause, f"The file is damaged. {_CAPTURE_AGAIN}") from error
     except TypeError as error:
         raise InputError(f"{file}: the file is damaged ({error}).", _CAPTURE_AGAIN) from error
 
 
 def _write_json(file: Path, value: CapturedCall | ProcessLog) -> None:
-    _write(file, json.dumps({"format": FORMAT, **asdict(value)}).encode())
+    _write(file, json.dumps({"format": FORMAT, **vars(value)}).encode())
 
 
 def _write(file: Path, data: bytes) -> None:

@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from triton.language import constexpr
+from triton.language import constexpr, dtype
 from triton.runtime import Autotuner
 
 _SCRIPTS = ("__main__", "__mp_main__")
@@ -92,10 +92,24 @@ def root_of(address: str) -> str:
 def find(address: str, root: str = "") -> list[Any]:
     """Imports a kernel and returns its chain. The package in `root` is preferred to any other.
 
+    Raises ImportError if the library tries to end the process, as one that parses arguments does.
+    """
+    module, _, attribute = address.partition(":")
+    try:
+        imported = _import(module, root)
+    except SystemExit as error:
+        raise ImportError(f"{module} exits as it is imported ({error.code})") from None
+    if not (links := chain(getattr(imported, attribute, None))):
+        raise ImportError(f"{module} has no kernel named {attribute}")
+    return links
+
+
+def _import(module: str, root: str) -> ModuleType:
+    """Imports a module, whose top-level package comes from `root` if it is there.
+
     `root` goes at the end of `sys.path`. It may be the site-packages of another environment, whose
     torch and Triton must not replace those of this one.
     """
-    module, _, attribute = address.partition(":")
     package = module.partition(".")[0]
     if package in _SCRIPTS:
         raise ImportError("the script is never run again")
@@ -109,9 +123,7 @@ def find(address: str, root: str = "") -> list[Any]:
         except BaseException:
             sys.modules.pop(package, None)
             raise
-    if not (links := chain(getattr(importlib.import_module(module), attribute, None))):
-        raise ImportError(f"{module} has no kernel named {attribute}")
-    return links
+    return importlib.import_module(module)
 
 
 def tuner_in(links: list[Any]) -> Any:
@@ -139,6 +151,8 @@ def source_of(kernel: Any) -> str:
                 value = value.value
                 if not chain(value):
                     texts.append(re.sub(r" at 0x\w+", "", f"{name}={value!r}"))
+            elif isinstance(value, int | float | str | dtype):  # Such as a parameter's default.
+                texts.append(f"{name}={value!r}")
             called = links[-1].fn if (links := chain(value)) else None
             if called and called not in functions and not called.__module__.startswith("triton."):
                 functions.append(called)

@@ -17,12 +17,14 @@ from tunecamp.shapes.capture import operator_recorder
 from tunecamp.shapes.listed import Listed
 
 _SAVE_EVERY_S = 2.0
+_SHAPES_SAVED_AT_ONCE = 1_000
 
 
 class Recorder:
     """Counts what one process launches, and keeps its log in the folder up to date.
 
-    A process may be killed, so the log is saved every few seconds and not only at its end.
+    A process may be killed, as a pool's workers and an idle server are. So anything new is saved at
+    once, and the counts every few seconds.
     """
 
     def __init__(self, folder: CaptureFolder, session: str, limit_bytes: int) -> None:
@@ -47,7 +49,9 @@ class Recorder:
         operator_recorder(self._shapes, Counter(), compiles=True).__enter__()
 
     def tick(self) -> None:
-        if time.monotonic() > self._next_save:
+        # Each save writes the whole log, which would be slow for a program with endless shapes.
+        has_new_shape = self._saved_shapes < len(self._shapes) <= _SHAPES_SAVED_AT_ONCE
+        if has_new_shape or time.monotonic() > self._next_save:
             self.save()
 
     def save(self) -> None:
@@ -56,6 +60,7 @@ class Recorder:
             {**vars(listed), "shape": dict(listed.shape), "count": count}
             for listed, count in list(self._shapes.items())
         ]
+        self._saved_shapes = len(shapes)
         log = replace(self.log, counts=dict(self.log.counts), shapes=shapes)
         if log != ProcessLog():
             with self.reporting("its counts"):
@@ -71,7 +76,7 @@ class Recorder:
 
     def _start_log(self) -> None:
         self._name = f"{time.time_ns()}-{os.urandom(4).hex()}"
-        self._next_save = 0.0
+        self._next_save, self._saved_shapes = 0.0, 0
         self.log = ProcessLog()
         self._shapes.clear()
 

@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunecamp.adapters.autotune.schema import LibraryForm
+from tunecamp.codec import load
 from tunecamp.devices import traits_of
 from tunecamp.errors import InputError
 from tunecamp.tables import EntryId, read_tables
 from tunecamp.tables.manifest import FILE_NAME, declared, read_manifest
+from tunecamp.tables.values import NULL
 
 ON_MISS = ("autotune", "nearest", "error")
 WARMING_FAMILY = "launches"
+_WRITE_AGAIN = "Write it again with `tunecamp emit-tables`."
 _NEXT_STEP = "Name the `tables` folder that `tunecamp run` wrote for a capture."
 
 
@@ -27,6 +31,10 @@ class KernelTable:
     key_parts: dict[str, Mapping[str, Any]]
     dropped: dict[str, str]
     """Why a key that was captured has no entry."""
+    configs_hashes: list[str]
+    """The hash of the library's list of configs, for each list that was captured."""
+    edited: set[str]
+    """The keys whose configs are not those that the campaign wrote."""
 
     def nearest(self, parts: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         """The configs of all the keys, starting with the key that is closest to `parts`."""
@@ -45,17 +53,21 @@ class ServedTables:
         if not manifest.get("library"):
             raise InputError(f"{folder}: these tables are not for captured kernels.", _NEXT_STEP)
         try:
+            load(LibraryForm, manifest["library"], f"{folder / FILE_NAME}, under 'library'")
+        except InputError as error:
+            raise InputError(error.cause, f"The manifest is damaged. {_WRITE_AGAIN}") from error
+        try:
             self._read(manifest)
         except (KeyError, TypeError, AttributeError, StopIteration) as error:
             cause = f"{folder / FILE_NAME}: the manifest is damaged ({error!r})."
-            raise InputError(cause, "Write it again with `tunecamp emit-tables`.") from error
+            raise InputError(cause, _WRITE_AGAIN) from error
 
     def _read(self, manifest: Mapping[str, Any]) -> None:
         library, stacks = manifest["library"], list(manifest["stacks"].values())
         on_gpu = traits_of(next(iter(stacks))["backend"]).real_times
         self.device: str | None = manifest["device"] if on_gpu else None
         """The name of the GPU that the tables were tuned on, or None for the interpreter."""
-        self.tritons: list[str] = [stack["triton"] for stack in stacks]
+        self.tritons: list[str] = [str(stack["triton"]) for stack in stacks]
         self.card: dict[str, Any] | None = library["card"]
         self.launches: list[dict[str, Any]] = list(library["launches"])
         self.kernels: dict[str, KernelTable] = {}
@@ -68,15 +80,24 @@ class ServedTables:
             # A base's other entries are left out, because they may be for another source.
             ids = {key: EntryId("shapes", key) for key in about["keys"]}
             entries = tables[name].entries if name in tables else {}
+            decisions = declared(manifest, name)
+            configs = {
+                key: entries[entry]
+                for key, entry in ids.items()
+                if entries.get(entry, NULL) is not NULL
+            }
+            written = {entry.key: decision.config for entry, decision in decisions.items()}
             self.kernels[about["kernel"]] = KernelTable(
                 about["source"],
-                {key: entries[entry] for key, entry in ids.items() if entry in entries},
+                configs,
                 about["keys"],
                 {
                     entry.key or "": decision.evidence.get("detail", decision.reason)
-                    for entry, decision in declared(manifest, name).items()
+                    for entry, decision in decisions.items()
                     if entry not in entries
                 },
+                about.get("configs_hashes", []),
+                {key for key, config in configs.items() if config != written.get(key)},
             )
 
 

@@ -67,16 +67,43 @@ class _ServedTuner:
         """The forced tuner of each key that has an entry."""
         self._missed: dict[tuple[Any, ...], Any] = {}
         """The forced tuner of each other key, or None if the library tunes it."""
+        self._on_other_cards: dict[str | None, _ServedTuner] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         tuner = self._tuner
         if len(tuner.configs) < 2:
             return type(tuner).run(tuner, *args, **kwargs)
+        if self._has_mixed_cards and (card := cards.name(self._function)) != self._card:
+            return self._on_card(card).run(*args, **kwargs)
         quick = tuners.quick_key(tuner, dict(zip(tuner.arg_names, args, strict=False), **kwargs))
         if (twin := self._hits.get(quick)) is None:
             return self._run_other(quick, KernelCall(args, kwargs))
         tuner.best_config = twin.configs[0]  # Some libraries read it after the call.
         return twin.run(*args, **kwargs)
+
+    @cached_property
+    def _function(self) -> Any:
+        return kernels.chain(self._tuner)[-1]
+
+    @cached_property
+    def _card(self) -> str | None:
+        """The model of GPU whose calls this serves, which is that of its first call."""
+        return cards.name(self._function)
+
+    @cached_property
+    def _has_mixed_cards(self) -> bool:
+        """Whether the process sees several models of GPU. Only then does each call ask for its."""
+        if self._card is None:
+            return False
+        gpus = triton.runtime.driver.active.get_device_interface()
+        return len({gpus.get_device_name(index) for index in range(gpus.device_count())}) > 1
+
+    def _on_card(self, card: str | None) -> _ServedTuner:
+        if card not in self._on_other_cards:
+            self._on_other_cards[card] = _ServedTuner(
+                self._tuner, self._tables, self._on_miss, self._misses, self._warn_once
+            )
+        return self._on_other_cards[card]
 
     def _run_other(self, quick: tuple[Any, ...], call: KernelCall) -> Any:
         """Makes the first call of a key, or any call of one that misses."""
@@ -103,6 +130,12 @@ class _ServedTuner:
             raise _Miss(f"they have no entry for {key}{why}")
         if not (usable := self._usable([table.configs[key]], call)):
             raise _Miss(f"the library does not allow their config for {key}")
+        if key in table.edited:
+            self._warn_once(
+                "edited",
+                f"{self._tables.folder} has been changed since the campaign wrote it. The config "
+                f"of {kernels.own_name(self._tuner)} for {key} is used, but was never checked.",
+            )
         if triton.__version__ not in self._tables.tritons:
             self._warn_once(
                 "triton",
@@ -115,7 +148,7 @@ class _ServedTuner:
     def _table(self) -> KernelTable:
         """The kernel's table. Raises _Miss unless it is for this card and this source."""
         tuner, tuned_on = self._tuner, self._tables.device
-        if (card := cards.name(kernels.chain(tuner)[-1])) != tuned_on:
+        if (card := self._card) != tuned_on:
             cause = (
                 f"they were tuned on {tuned_on or _INTERPRETER}, and this is {card or _INTERPRETER}"
             )
@@ -135,10 +168,13 @@ class _ServedTuner:
         tuner = self._tuner
         listed = tuners.allowed(tuner, call)
         found = [config for values in wanted if (config := tuners.matching(listed, values))]
+        # In a list that has changed, an unlisted config may be one that the library withdrew.
+        may_widen = tuners.list_hash(tuner) in self._table.configs_hashes if found else False
         return [
             config
             for config in found
-            if any(config is each for each in listed) or tuners.unpruned(tuner, [config], call)
+            if any(config is each for each in listed)
+            or (may_widen and tuners.unpruned(tuner, [config], call))
         ]
 
     def _run_first_miss(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -30,6 +32,8 @@ class Session:
     """Whether convolutions and matrix products are recorded too."""
     tables: str | None = None
     on_miss: str = "autotune"
+    receipt: str | None = None
+    """A file that each process makes when it begins to serve, to show `exec` that one did."""
 
     @staticmethod
     def current() -> Session | None:
@@ -44,12 +48,17 @@ class Session:
 
     def serve(self) -> None:
         """Makes every autotuned kernel of this process take its configs from the tables."""
+        # Under `exec`, importing Triton calls this method, which needs all of `serving`.
+        importlib.import_module("triton")
         from tunecamp.adapters.autotune.serving import serve
 
         assert self.tables is not None
         serve(
             ServedTables(Path(self.tables)), self.on_miss, _recorder(self) if self.folder else None
         )
+        if self.receipt:
+            with suppress(OSError):  # A process may outlive `exec`, or run on another machine.
+                Path(self.receipt).touch()
 
 
 def imported(module: str) -> None:
@@ -71,10 +80,14 @@ def apply(
     tables: str | os.PathLike[str], on_miss: str, misses: str | os.PathLike[str] | None
 ) -> None:
     """Does the work of `tunecamp.apply`."""
-    # A script that serves its own tables must still be captured whole, to make the next ones.
-    if (current := Session.current()) is None or current.tables:
+    # A script that serves its own tables must still be captured whole, to make the next ones, and
+    # `exec` must be able to try those on it.
+    if (current := Session.current()) is None:
         folder = str(Path(misses).absolute()) if misses else None
         Session(os.urandom(6).hex(), folder, tables=os.fspath(tables), on_miss=on_miss).serve()
+    elif current.tables:
+        # The process has not joined the session yet if its PYTHONPATH was replaced.
+        current.serve()
 
 
 @cache

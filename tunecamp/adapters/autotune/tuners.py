@@ -1,9 +1,8 @@
 """Takes over Triton's autotuners, and answers what their own `run` would work out for a call.
 
-A config is forced by running a shallow copy of the tuner that lists only that config. Triton's
-tuner and the libraries' subclasses all launch a single config without timing it or consulting their
-caches, and still run its `pre_hook`. The tuner itself is never changed, so threads cannot disturb
-each other.
+A config is forced by running a shallow copy of the tuner that lists only that config, remembers no
+earlier choice and times nothing. The copy still runs the config's `pre_hook`, and the `run` of a
+library's subclass. The tuner itself is never changed, so threads cannot disturb each other.
 """
 
 from __future__ import annotations
@@ -12,11 +11,13 @@ import copy
 import gc
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.language import constexpr
 from triton.runtime import Autotuner, Heuristics
 from triton.runtime.errors import OutOfResources, PTXASError
 
@@ -69,7 +70,13 @@ def forced(tuner: Any, *configs: TritonConfig) -> Any:
     """A copy of the tuner that lists only these configs."""
     twin = copy.copy(tuner)
     vars(twin).pop("run", None)
+    vars(twin).pop("best_config", None)
     twin.configs, twin.is_forced = list(configs), True
+    # A subclass's own `run` may look in its cache, and time the configs, even if there is only one.
+    if isinstance(getattr(twin, "cache", None), dict):
+        twin.cache = copy.copy(twin.cache)
+        twin.cache.clear()
+    twin._bench = lambda *_, **__: [0.0, 0.0, 0.0]
     return twin
 
 
@@ -129,17 +136,24 @@ def table_key(tuner: Any, quick: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
         if isinstance(value, int) and abs(value) < 10**18 and name.isascii()
     }
     sizes.pop(_KEY_ID, None)
-    sizes[_KEY_ID] = int(hashlib.sha256(text_of(parts).encode()).hexdigest()[:8], 16)
+    sizes[_KEY_ID] = int(_hash_of(parts)[:8], 16)
     return ",".join(f"{name}={size}" for name, size in sizes.items()), parts
 
 
 def _key_value(value: Any) -> Any:
     if hasattr(value, "data_ptr"):  # The contents of a tensor must stay out of tables.
         return "tensor"
+    if isinstance(value, constexpr):
+        return _key_value(value.value)
+    if isinstance(value, tuple | list):
+        return [_key_value(each) for each in value]
     try:
         plain = stored(value)
     except ValueError:
         return type(value).__name__
+    # The repr of an object may show the tensors that it holds, so only a plain name is kept.
+    if not (isinstance(value, str) or re.fullmatch(r"[\w.+-]+", str(plain))):
+        return f"{type(value).__name__} {_hash_of(plain)}"
     # Triton's key takes True, 1 and 1.0 for the same value.
     return int(plain) if isinstance(plain, bool | float) and plain == int(plain) else plain
 
@@ -155,6 +169,15 @@ def values_of(config: TritonConfig) -> dict[str, Any]:
     if values.get("num_ctas") == 1:
         del values["num_ctas"]
     return values
+
+
+def list_hash(tuner: Any) -> str:
+    """A hash of the tuner's whole list, which may change while the kernel's source does not."""
+    return _hash_of([values_of(config) for config in tuner.configs])
+
+
+def _hash_of(data: object) -> str:
+    return hashlib.sha256(text_of(data).encode()).hexdigest()[:16]
 
 
 def allowed(tuner: Any, call: KernelCall) -> list[TritonConfig]:

@@ -18,6 +18,7 @@ card = SimpleNamespace(
     get_device_name=lambda index=0: name,
     get_device_capability=lambda index=0: (9, 0),
     get_device_properties=lambda index=0: properties,
+    device_count=lambda: 1,
     is_current_stream_capturing=lambda: False,
 )
 limits = {"max_shared_mem": 232_448, "multiprocessor_count": 132}

@@ -19,6 +19,7 @@ from typing import Any
 
 _HERE = os.path.dirname(__file__)  # noqa: PTH120
 _PACKAGE = os.path.normpath(f"{_HERE}/../../..")
+_WATCHED = ("torch", "triton")
 
 
 class _AfterImport:
@@ -28,7 +29,7 @@ class _AfterImport:
         self._searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in ("torch", "triton") or self._searching:
+        if name not in _WATCHED or self._searching:
             return None
         self._searching = True
         try:
@@ -42,10 +43,14 @@ class _AfterImport:
             def exec_module(module: Any) -> None:
                 execute(module)
                 if module.__name__ == name:  # A loader may serve many modules.
-                    importlib.import_module("tunecamp.adapters.autotune.session").imported(name)
+                    _join(name)
 
             loader.exec_module = exec_module
         return spec
+
+
+def _join(name: str) -> None:
+    importlib.import_module("tunecamp.adapters.autotune.session").imported(name)
 
 
 def _run(spec: Any) -> None:
@@ -56,7 +61,10 @@ def _run(spec: Any) -> None:
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
     _run(importlib.util.spec_from_file_location("tunecamp", f"{_PACKAGE}/__init__.py"))
+    early = [name for name in _WATCHED if name in sys.modules]  # A .pth file may import them.
     sys.meta_path.insert(0, _AfterImport())
+    for name in early:
+        _join(name)
     # This file hides the environment's own sitecustomize, which must still run.
     hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if hidden is not None:

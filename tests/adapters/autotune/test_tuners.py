@@ -1,0 +1,178 @@
+"""Forcing, keying and serving a tuner whose kernel only notes the configs that it is run with."""
+
+import importlib
+import json
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime import Autotuner, KernelInterface
+
+from tunecamp.adapters.autotune import kernels, serving, tuners
+from tunecamp.adapters.autotune.families import CapturedKernel
+from tunecamp.adapters.autotune.folder import CapturedCall
+from tunecamp.adapters.autotune.served import KernelTable
+from tunecamp.errors import CheckError
+from tunecamp.family import Unsupported
+from tunecamp.shapes import Problem
+
+CALL = tuners.KernelCall([8], {"grid": (1,)})
+SECRET = torch.tensor([7654.25])
+
+
+def body(n):
+    pass
+
+
+class Noting(KernelInterface):
+    fn = staticmethod(body)
+
+    def __init__(self):
+        self.warps = []
+
+    def run(self, n, num_warps, **options):
+        self.warps.append(num_warps)
+
+
+class AlwaysCaching(Autotuner):
+    """Unlike Triton's tuner, it uses its cache and times its configs even if it has only one."""
+
+    def run(self, n, **kwargs):
+        self.nargs = {"n": n}
+        if n not in self.cache:
+            self.cache[n] = min(self.configs, key=lambda each: self._bench(n, config=each))
+        self.best_config = self.cache[n]
+        self.fn.run(n, **self.best_config.all_kwargs())
+
+
+class Stubborn(Autotuner):
+    def run(self, n, **kwargs):
+        self.best_config = triton.Config({}, num_warps=16)
+
+
+def tuner_of(*warps, kind=Autotuner, hook=None):
+    configs = [triton.Config({}, num_warps=each, pre_hook=hook) for each in warps]
+    return kind(Noting(), ["n"], configs, ["n"], None, None, do_bench=pytest.fail)
+
+
+def replay(tuner):
+    """Launches each of the tuner's configs as a worker does."""
+    listed = [{"config": tuners.values_of(each), "grid": [1]} for each in tuner.configs]
+    arguments = {"args": [8], "kwargs": {}}
+    call = CapturedCall(
+        "a:b", "a.b", "", "n=8", {}, problem="x", arguments=arguments, listed=listed
+    )
+    family = CapturedKernel([call], None)
+    family.tuner = tuner
+    for trial in listed:
+        family.launch(Problem(family.shapes[0], "captured"), {}, trial["config"])
+
+
+def test_a_subclass_with_its_own_cache_runs_each_forced_config_and_times_none():
+    replay(tuner := tuner_of(2, 4, 8, kind=AlwaysCaching))
+    assert tuner.fn.warps == [2, 4, 8] and tuner.cache == {}
+
+
+def test_a_tuner_that_ignores_the_forced_config_is_not_measured():
+    with pytest.raises(Unsupported, match="launches another config"):
+        replay(tuner_of(2, 4, kind=Stubborn))
+
+
+@pytest.mark.parametrize("kind", [AssertionError, KeyError, RuntimeError])
+def test_the_message_of_a_librarys_error_is_replaced_by_its_line(kind):
+    def hook(arguments):
+        raise kind(f"bad {SECRET}")
+
+    with pytest.raises(Exception, match=r"line \d+ of \S*test_tuners raised") as raised:
+        replay(tuner_of(2, 4, hook=hook))
+    assert "7654" not in str(raised.value) and kind.__name__ in repr(raised.value)
+
+
+def test_tritons_own_errors_keep_their_messages():
+    tuner = tuner_of(2, 4)
+    tuner.fn.run = lambda *_, **__: tl.dtype("no such type")
+    with pytest.raises(AssertionError, match="no such type"):
+        replay(tuner)
+
+
+@dataclass(frozen=True)
+class Holder:
+    held: object
+
+
+@pytest.mark.parametrize("value", [(1, (SECRET,)), Holder(SECRET), tl.constexpr(SECRET)])
+def test_a_key_shows_no_tensor_that_its_values_hold(value):
+    assert "7654" not in json.dumps(tuners.table_key(tuner_of(2, 4), (value, None)))
+
+
+def test_keys_of_other_values_stay_apart():
+    values = [(1, 2), (2, 1), Holder(1), Holder(2), tl.float16, tl.float32, 0.5, -1e-9, "a b", None]
+    assert len({tuners.table_key(tuner_of(2, 4), (each, None))[0] for each in values}) == 10
+
+
+def served(monkeypatch, tuner, warps, captured, device=None, **changes):
+    """The tuner under tables that have `warps` and came from `captured`, and its warnings."""
+    monkeypatch.setattr(kernels, "address_of", lambda kernel: "a:b")
+    key, parts = tuners.table_key(tuner, tuners.quick_key(tuner, CALL.named(tuner)))
+    configs = {key: {"num_warps": warps, "num_stages": 3}}
+    hashes = [tuners.list_hash(captured)]
+    table = KernelTable(kernels.source_of(tuner), configs, {key: parts}, {}, hashes, set())
+    if changes.get("edited"):
+        table = replace(table, edited={key})
+    tables = SimpleNamespace(
+        folder="tables", device=device, tritons=[triton.__version__], kernels={"a:b": table}
+    )
+    warned = []
+    note = lambda kind, message: warned.append(message)  # noqa: E731
+    return serving._ServedTuner(tuner, tables, "error", None, note), warned
+
+
+def test_a_widened_config_is_served_but_a_withdrawn_one_is_not(monkeypatch):
+    tuner = tuner_of(2, 4)
+    served(monkeypatch, tuner, 8, captured=tuner)[0].run(8)
+    assert tuner.fn.warps == [8]
+    with pytest.raises(CheckError, match="does not allow their config"):
+        served(monkeypatch, tuner, 8, captured=tuner_of(2, 4, 8))[0].run(8)
+
+
+def test_an_edited_entry_is_served_with_a_warning(monkeypatch):
+    tuner = tuner_of(2, 4)
+    stand_in, warned = served(monkeypatch, tuner, 4, tuner, edited=True)
+    stand_in.run(8)
+    assert tuner.fn.warps == [4] and "never checked" in warned[0]
+
+
+def test_in_a_process_with_two_models_of_card_only_the_right_one_is_served(monkeypatch):
+    names, current = ["H100", "A100"], [0]
+    gpus = SimpleNamespace(device_count=lambda: 2, get_device_name=names.__getitem__)
+    driver = SimpleNamespace(active=SimpleNamespace(get_device_interface=lambda: gpus))
+    monkeypatch.setattr(triton.runtime, "driver", driver)
+    monkeypatch.setattr(serving.cards, "name", lambda function: names[current[0]])
+    tuner = tuner_of(2, 4)
+    stand_in, _ = served(monkeypatch, tuner, 4, tuner, device="H100")
+    stand_in.run(8)
+    current[0] = 1
+    with pytest.raises(CheckError, match="tuned on H100, and this is A100"):
+        stand_in.run(8)
+    assert tuner.fn.warps == [4]
+
+
+def test_a_kernels_source_includes_the_globals_that_give_its_defaults(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    found = set()
+    for rows in (1, 2):
+        text = f"import triton\nROWS = {rows}\n@triton.jit\ndef kernel(rows=ROWS):\n    pass\n"
+        (tmp_path / f"rows_{rows}.py").write_text(text)
+        importlib.invalidate_caches()
+        found.add(kernels.source_of(kernels.find(f"rows_{rows}:kernel")[0]))
+    assert len(found) == 2
+
+
+def test_a_library_that_exits_as_it_is_imported_does_not_end_the_worker(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "parses_arguments.py").write_text("raise SystemExit(2)")
+    with pytest.raises(ImportError, match="exits as it is imported"):
+        kernels.find("parses_arguments:kernel", str(tmp_path))
