@@ -232,6 +232,25 @@ def test_the_tables_of_exec_come_before_those_that_the_script_applies(folder, tu
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_process_that_imported_triton_before_the_startup_file_is_served(folder, tuned):
+    # With -S the startup file runs only when it is imported, as it would after a .pth file.
+    code = "import triton, sitecustomize"
+    env = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = ("--", sys.executable, "-S", "-c", code)
+    done = tunecamp(folder, "exec", "--tables", TABLES, *command, env=env)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_damaged_manifest_is_refused_before_the_command_runs(folder, tuned):
+    def damage(manifest):
+        (key,) = manifest["library"]["kernels"]["toylib.ops.sum_kernel"]["keys"].values()
+        del key["dtypes"]
+
+    tables = edited_tables(folder, "damaged", damage)
+    done = tunecamp(folder, "exec", "--tables", tables, "--", sys.executable, "-c", "print(1)")
+    assert (done.returncode, done.stdout) == (2, "") and "dtypes' is missing" in done.stderr
+
+
 def test_an_earlier_capture_does_not_pass_for_a_command_that_saw_nothing(folder, captured):
     done = tunecamp(folder, "capture", "--", sys.executable, "-c", "pass")
     assert done.returncode == 2 and "No autotuned kernel" in done.stderr
