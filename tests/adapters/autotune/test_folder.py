@@ -103,7 +103,7 @@ def test_a_damaged_field_is_refused_by_name(folder, damage):
     (field,) = damage
     (file,) = folder.call_files() if hasattr(CALL, field) else folder.log_files()
     file.write_text(json.dumps(json.loads(file.read_text()) | damage))
-    with pytest.raises(InputError, match=f"{file.name}: '{field}"):
+    with pytest.raises(InputError, match=f"{file.name}: the file is damaged .'{field}"):
         folder.for_manifest()
 
 

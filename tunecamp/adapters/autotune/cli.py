@@ -230,15 +230,12 @@ def _wait(command: Sequence[str], environment: dict[str, str], stdout: int | Non
 
 def _finish(folder: CaptureFolder, session: Session) -> dict[str, Any]:
     """Tidies the folder after a command, writes its shape list, and sums up what it holds."""
-    from tunecamp.shapes import Shape
-    from tunecamp.shapes.listed import Listed, gather
+    from tunecamp.shapes.listed import gather
 
     with writing(folder.path):
         folder.end_session(session.id)
     logs, counts = folder.logs(), folder.counts()
-    seen = (
-        Listed(**{**each, "shape": Shape(each["shape"])}) for log in logs for each in log.shapes
-    )
+    seen = (listed for log in logs for listed in log.listed_shapes())
     found = gather(seen, str(folder.shapes))
     if found.shapes:
         found.save(folder.shapes)

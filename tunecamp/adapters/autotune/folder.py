@@ -26,10 +26,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tunecamp.adapters.autotune.schema import CallForm, LogForm
-from tunecamp.codec import load
+from tunecamp.adapters.autotune.schema import CALL, LOG, check_form
 from tunecamp.errors import InputError
 from tunecamp.files import read_bytes
+from tunecamp.shapes import Shape
+from tunecamp.shapes.listed import Listed
 from tunecamp.tables.document import decode_json, load_object
 
 T = TypeVar("T")
@@ -117,6 +118,9 @@ class ProcessLog:
     """
     shapes: list[dict[str, Any]] = field(default_factory=list)
     """Its convolutions and matrix products, with the fields of a `Listed`."""
+
+    def listed_shapes(self) -> list[Listed]:
+        return [Listed(**{**each, "shape": Shape(each["shape"])}) for each in self.shapes]
 
 
 class CaptureFolder:
@@ -288,11 +292,13 @@ def _read(kind: type[T], file: Path) -> T:
     if fields.pop("format", None) != FORMAT:
         raise InputError(f"{file}: this is not a capture of format {FORMAT}.", _CAPTURE_AGAIN)
     try:
-        load(CallForm if kind is CapturedCall else LogForm, fields, str(file))
-        return kind(**fields)
-    except InputError as error:
-        raise InputError(error.cause, f"The file is damaged. {_CAPTURE_AGAIN}") from error
-    except TypeError as error:
+        check_form(CALL if kind is CapturedCall else LOG, fields)
+        found = kind(**fields)
+        if isinstance(found, ProcessLog):
+            for listed in found.listed_shapes():
+                listed.to_json()  # This fails if an operator lacks one of its sizes.
+        return found
+    except (TypeError, ValueError, KeyError) as error:
         raise InputError(f"{file}: the file is damaged ({error}).", _CAPTURE_AGAIN) from error
 
 

@@ -1,142 +1,67 @@
 """The form of the data in a capture and in its tables' manifest, by which damage is found early.
 
-The data itself stays as it was parsed. These classes are built only to check it.
+A form is a type or a union of types, a list that holds the form of every item, or a dict of the
+forms of fields. A name that ends in `?` may be absent or null, and `*` stands for every name.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
-from tunecamp.codec import require
-from tunecamp.devices import CompileTarget
-from tunecamp.shapes import Shape
-from tunecamp.shapes.listed import Listed
+_KEY_PARTS = {"values": dict, "dtypes": {"*": str}}
+_VIEW = {"storage": int, "dtype": str, "shape": [int], "stride": [int], "offset": int}
+_ARGUMENTS = {"args?": list, "kwargs?": dict, "tensors?": {"*": _VIEW}}
+_TRIAL = {"config": dict, "grid": [int]}
+_SIZES = dict.fromkeys(("warp_size", "shared_bytes", "processors"), int)
+_CARD = {"name": str, "target": {"backend": str, "arch": int | str, **_SIZES}, "properties": dict}
+_LAUNCH = {
+    **dict.fromkeys(("id", "kernel", "source", "problem", "root?"), str),
+    "key": str | None,
+    "arguments?": _ARGUMENTS,
+    "storage_bytes?": [int],
+}
+_OPERATOR = {
+    **dict.fromkeys(("op", "dtype", "layout", "label"), str | None),
+    "shape": {"*": int},
+    "count": int,
+}
+
+CALL = {
+    **dict.fromkeys(("kernel", "table", "source", "key", "problem", "root", "configs_hash"), str),
+    "key_parts": _KEY_PARTS,
+    "size_bytes": int,
+    "arguments": _ARGUMENTS,
+    "storages": [{"file": str, "bytes": int}],
+    "listed": [_TRIAL],
+    "widened": [_TRIAL],
+}
+"""The form of a `CapturedCall`."""
+LOG = {"card?": _CARD, "counts": {"*": int}, "launches": [_LAUNCH], "shapes": [_OPERATOR]}
+"""The form of a `ProcessLog`."""
+LIBRARY = {
+    "card?": _CARD,
+    "kernels": {
+        "*": {"kernel": str, "source": str, "keys": {"*": _KEY_PARTS}, "configs_hashes?": [str]}
+    },
+    "launches": [_LAUNCH],
+}
+"""The form of what `CaptureFolder.for_manifest` returns."""
 
 
-@dataclass
-class _KeyParts:
-    values: dict[str, Any]
-    dtypes: dict[str, str]
-
-
-@dataclass
-class _View:
-    storage: int
-    dtype: str
-    shape: list[int]
-    stride: list[int]
-    offset: int
-
-    def __post_init__(self) -> None:
-        require(len(self.shape) == len(self.stride), "stride", "must be as long as 'shape'")
-
-
-@dataclass
-class _Arguments:
-    args: list[Any] = field(default_factory=list)
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    tensors: dict[str, _View] = field(default_factory=dict)
-
-
-@dataclass
-class _Storage:
-    file: str
-    bytes: int
-
-
-@dataclass
-class _Trial:
-    config: dict[str, Any]
-    grid: list[int]
-
-
-@dataclass
-class CallForm:
-    """The form of a `CapturedCall`."""
-
-    kernel: str
-    table: str
-    source: str
-    key: str
-    key_parts: _KeyParts
-    size_bytes: int
-    problem: str
-    root: str
-    arguments: _Arguments
-    storages: list[_Storage]
-    configs_hash: str
-    listed: list[_Trial]
-    widened: list[_Trial]
-
-    def __post_init__(self) -> None:
-        known = range(len(self.storages))
-        complete = all(view.storage in known for view in self.arguments.tensors.values())
-        require(complete, "storages", "must hold the storage of every tensor")
-
-
-@dataclass
-class _Card:
-    name: str
-    target: CompileTarget
-    properties: dict[str, Any]
-
-
-@dataclass
-class _Launch:
-    id: str
-    kernel: str
-    source: str
-    key: str | None
-    problem: str
-    root: str = ""
-    arguments: _Arguments | None = None
-    storage_bytes: list[int] = field(default_factory=list)
-
-
-@dataclass
-class _Operator:
-    op: str | None
-    shape: dict[str, int]
-    dtype: str | None
-    layout: str | None
-    count: int
-    label: str | None
-
-    def __post_init__(self) -> None:
-        try:
-            Listed(**{**vars(self), "shape": Shape(self.shape)}).to_json()
-        except (ValueError, KeyError, TypeError) as error:
-            require(False, "shape", f"is not valid: {error}")
-
-
-@dataclass
-class LogForm:
-    """The form of a `ProcessLog`."""
-
-    card: _Card | None
-    counts: dict[str, int]
-    launches: list[_Launch]
-    shapes: list[_Operator]
-
-
-@dataclass
-class _Key(_KeyParts):
-    calls: int
-
-
-@dataclass
-class _Kernel:
-    kernel: str
-    source: str
-    keys: dict[str, _Key]
-    configs_hashes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class LibraryForm:
-    """The form of what `CaptureFolder.for_manifest` returns."""
-
-    card: _Card | None
-    kernels: dict[str, _Kernel]
-    launches: list[_Launch]
+def check_form(form: Any, data: Any, path: str = "") -> None:
+    """Raises ValueError, naming the field, unless the data that is at `path` has this form."""
+    kind: Any = type(form) if isinstance(form, list | dict) else form
+    if not isinstance(data, kind):
+        raise ValueError(f"'{path}' cannot be {data!r:.60}")
+    if isinstance(form, list):
+        for index, item in enumerate(data):
+            check_form(form[0], item, f"{path}[{index}]")
+    elif isinstance(form, dict):
+        for pattern, inner in form.items():
+            for name in data if pattern == "*" else [pattern.removesuffix("?")]:
+                place = f"{path}.{name}" if path else name
+                if pattern.endswith("?") and data.get(name) is None:
+                    continue
+                if name not in data:
+                    raise ValueError(f"'{place}' is missing")
+                check_form(inner, data[name], place)

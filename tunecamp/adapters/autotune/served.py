@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tunecamp.adapters.autotune.schema import LibraryForm
-from tunecamp.codec import load
+from tunecamp.adapters.autotune.schema import LIBRARY, check_form
 from tunecamp.devices import traits_of
 from tunecamp.errors import InputError
 from tunecamp.tables import EntryId, read_tables
@@ -18,7 +17,6 @@ from tunecamp.tables.values import NULL
 
 ON_MISS = ("autotune", "nearest", "error")
 WARMING_FAMILY = "launches"
-_WRITE_AGAIN = "Write it again with `tunecamp emit-tables`."
 _NEXT_STEP = "Name the `tables` folder that `tunecamp run` wrote for a capture."
 
 
@@ -53,14 +51,11 @@ class ServedTables:
         if not manifest.get("library"):
             raise InputError(f"{folder}: these tables are not for captured kernels.", _NEXT_STEP)
         try:
-            load(LibraryForm, manifest["library"], f"{folder / FILE_NAME}, under 'library'")
-        except InputError as error:
-            raise InputError(error.cause, f"The manifest is damaged. {_WRITE_AGAIN}") from error
-        try:
+            check_form(LIBRARY, manifest["library"], "library")
             self._read(manifest)
-        except (KeyError, TypeError, AttributeError, StopIteration) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, StopIteration) as error:
             cause = f"{folder / FILE_NAME}: the manifest is damaged ({error!r})."
-            raise InputError(cause, _WRITE_AGAIN) from error
+            raise InputError(cause, "Write it again with `tunecamp emit-tables`.") from error
 
     def _read(self, manifest: Mapping[str, Any]) -> None:
         library, stacks = manifest["library"], list(manifest["stacks"].values())
@@ -96,7 +91,7 @@ class ServedTables:
                     for entry, decision in decisions.items()
                     if entry not in entries
                 },
-                about.get("configs_hashes", []),
+                about.get("configs_hashes") or [],
                 {key for key, config in configs.items() if config != written.get(key)},
             )
 
