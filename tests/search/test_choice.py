@@ -150,6 +150,13 @@ def test_another_layout_is_not_wrong_but_ships_only_if_none_has_a_majority(
     )
     assert shipped(simulation.run()) == {"M=100": tile(winner)}
     assert "disagree" not in notes(simulation)
+    assert ("no layout of the results has a majority" in notes(simulation)) == (layouts == "xyz")
+
+
+def test_a_config_that_raises_is_named(tmp_path):
+    simulation = campaign(tmp_path, times=(100, "launch_error", 80)).run()
+    assert shipped(simulation) == {"M=100": tile(2)}
+    assert "raise an error, and do not ship: TILE=1" in notes(simulation)
 
 
 @pytest.mark.parametrize(

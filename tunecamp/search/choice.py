@@ -44,6 +44,8 @@ class Choice:
     """The gain over the reference of each config that agrees with it, including its own."""
     rearranged: dict[str, float] = field(default_factory=dict)
     """The same for the configs that give the same results in another layout."""
+    mixed_layouts: bool = False
+    """Whether no one layout had a majority, so that `agreeing` holds configs of several."""
     disagreeing: dict[str, str] = field(default_factory=dict)
     """The configs with other results than the reference's, each with the difference."""
     failed: dict[str, Row] = field(default_factory=dict)
@@ -77,9 +79,15 @@ class Choice:
             for key, row in self.failed.items()
             if row.status in (*UNSAFE, "disagrees")
         }
+        raised = {
+            key: row.reason or row.status
+            for key, row in self.failed.items()
+            if row.status == "launch_error"
+        }
         groups = {
             "disagree with the majority": self.disagreeing if self.config is not None else {},
             "are unsafe": unsafe,
+            "raise an error": raised,
             "are not wrong, but cannot be compared closely": dict.fromkeys(
                 self.rearranged, "another layout"
             ),
@@ -92,6 +100,12 @@ class Choice:
                 notes.append(
                     f"For {self.entry.id}, these configs {what}, and do not ship: {names}."
                 )
+        if self.mixed_layouts and self.config is not None:
+            notes.append(
+                f"For {self.entry.id}, no layout of the results has a majority, so the configs "
+                "agree only in their values or totals. One that puts its values in the wrong "
+                f"places would pass. Check your program with {config_text(self.config)}."
+            )
         return notes
 
 
@@ -160,6 +174,7 @@ def _vote(choice: Choice) -> SearchStep[None]:
     # Equal sums or equal sets of values are weak evidence, so they are relied on only if no one
     # layout has a majority.
     if not choice.has_one_layout:
+        choice.mixed_layouts = True
         choice.agreeing, choice.rearranged = choice.agreeing | choice.rearranged, {}
 
 
@@ -241,6 +256,7 @@ def _pick(choice: Choice, finals: Sequence[tuple[Config, Row]]) -> None:
     ]
     choice.config = tied[0]
     agree = f"{len(choice.agreeing)} of {counted(len(choice.entry.listed), 'listed config')} agree"
+    agree += " but for their layout" if choice.mixed_layouts else ""
     tie = f"the first of {len(tied)} that tie for fastest" if len(tied) > 1 else "the fastest"
     alone = len(choice.agreeing) == 1
     choice.remark = "no other config checks this one" if alone else f"{agree}, and this is {tie}"
