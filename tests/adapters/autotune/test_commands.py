@@ -117,7 +117,9 @@ def test_the_campaign_passes_its_audit_and_names_what_does_not_ship(folder, tune
     assert "disagree with the majority, and do not ship: BLOCK=256" in report
     assert "no majority of its configs agree" in report
     assert "cannot see a fault that most configs share" in report
-    assert not any("partial_kernel" in note for note in tuned["notes"])
+    # Its configs differ in layout, so none is called wrong, but the weaker check is pointed out.
+    (note,) = (note for note in tuned["notes"] if "partial_kernel" in note)
+    assert "no layout of the results has a majority" in note and "do not ship" not in note
 
 
 def test_no_captured_value_or_path_enters_the_records(folder, tuned):
