@@ -19,7 +19,7 @@ from tunecamp.jobs import UNSAFE, Job, Key, Stage, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.stats import row_gain, standard_error
 from tunecamp.render.text import config_text, counted
-from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, quickest
+from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, quickest, together
 from tunecamp.store.row import Row
 from tunecamp.store.state import PlannedEntry
 
@@ -114,15 +114,7 @@ def choose(
 ) -> SearchStep[list[Choice]]:
     """Makes the choice for each of one family's entries."""
     choices = [Choice(entry) for entry in entries]
-    steps = {index: _vote(choice) for index, choice in enumerate(choices)}
-    pending = {index: next(step) for index, step in steps.items()}
-    while pending:  # The entries take their steps together, which keeps the compile queue long.
-        rows = yield [job for jobs in pending.values() for job in jobs]
-        for index in list(pending):
-            try:
-                pending[index] = steps[index].send(rows)
-            except StopIteration:
-                del pending[index]
+    yield from together(map(_vote, choices))
     finals: dict[Key, Row] = {}
     while True:
         _drop_unsafe(choices)

@@ -8,7 +8,7 @@ from tunecamp.jobs import Job, Key, config_id
 from tunecamp.search.budget import Budget
 from tunecamp.search.choice import Choice, choose
 from tunecamp.search.finals import finals
-from tunecamp.search.state import EntrySearch, SearchState, SearchStep
+from tunecamp.search.state import EntrySearch, SearchState, SearchStep, together
 from tunecamp.search.strategies import STRATEGIES, anytime
 from tunecamp.settings import Search
 from tunecamp.store.row import Row
@@ -35,17 +35,14 @@ def search_all(
         else _search(state, settings, rounds, budget)
         for state in states
     )
-    pending = {coroutine: next(coroutine) for coroutine in coroutines}
-    results: dict[str, SweepResult] = {}
-    while pending:
-        rows = measure([job for batch in pending.values() for job in batch])
-        for coroutine in list(pending):
-            try:
-                pending[coroutine] = coroutine.send(rows)
-            except StopIteration as end:
-                results |= end.value
-                del pending[coroutine]
-    return results
+    search = together(coroutines)
+    rows = None
+    while True:
+        try:
+            jobs = next(search) if rows is None else search.send(rows)
+        except StopIteration as end:
+            return {entry: pick for picks in end.value for entry, pick in picks.items()}
+        rows = measure(jobs)
 
 
 def _search(

@@ -36,6 +36,24 @@ _SKIP_QUERY_SIZE = 64
 _MANY_SPILLS = 32
 
 
+def together(steps: Iterable[SearchStep[T]]) -> SearchStep[list[T]]:
+    """Runs steps side by side, which keeps the compile queue long.
+
+    Their results are returned in the order in which the steps end.
+    """
+    pending = {step: next(step) for step in steps}
+    results = []
+    while pending:
+        rows = yield [job for jobs in pending.values() for job in jobs]
+        for step in list(pending):
+            try:
+                pending[step] = step.send(rows)
+            except StopIteration as end:
+                results.append(end.value)
+                del pending[step]
+    return results
+
+
 class Searchable(Protocol):
     """What the search needs from a family, whether it runs live or is replayed from records."""
 

@@ -54,10 +54,8 @@ class CrossCheck(Expectation):
         return own
 
     def reset(self, tensors: Tensors) -> None:
-        for (
-            name,
-            tensor,
-        ) in self._pristine.items():  # A view may overlap itself, so it is no target.
+        # A view may overlap itself and cannot be copied into, so the storage is copied instead.
+        for name, tensor in self._pristine.items():
             tensors[name].untyped_storage().copy_(tensor.untyped_storage())
 
     def verify(self, tensors: Tensors) -> Errors:
