@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.judge.noise import BANDS
 from tunecamp.runners.pool import usable_cores
-from tunecamp.search.state import EntrySearch, SearchState
-from tunecamp.search.strategies import SIMILAR_ENTRIES, spread_over_m
+from tunecamp.search.state import SIMILAR_ENTRIES, EntrySearch, SearchState
+from tunecamp.search.strategies import spread_over_m
 from tunecamp.settings import Search
 
 # These are rough durations, as seen on the hosts of docs/benchmarks.md.

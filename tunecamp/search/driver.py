@@ -83,7 +83,7 @@ def _search_listed(
         settled = [config for config in search.entry.listed if config not in rivals]
         search.tried |= {config_id(config): config for config in (*unsound, *settled)}
     yield from state.check_donors()
-    yield from state.run_trials({search: choices[search].eligible for search in kept})
+    yield from state.run_trials({search: choice.eligible for search, choice in kept.items()})
     if widen:
         picks = yield from _search(state, settings, rounds, budget)
     else:
@@ -103,7 +103,7 @@ def _search_listed(
 
 def _agreeing_bases(
     state: SearchState, choices: Mapping[EntrySearch, Choice]
-) -> SearchStep[list[EntrySearch]]:
+) -> SearchStep[dict[EntrySearch, Choice]]:
     """Returns the entries for which the base has a config that is allowed and agrees."""
     with_base = {s: c for s, c in choices.items() if c.config is not None and not s.entry.new}
     jobs = {
@@ -113,5 +113,5 @@ def _agreeing_bases(
         and state.allowed(search, [search.entry.donor])
     }
     rows = yield list(jobs.values())
-    unlisted = [s for s, job in jobs.items() if (row := rows.get(job.key)) and not row.failed]
-    return [s for s, c in with_base.items() if s.entry.donor in c.eligible or s in unlisted]
+    unlisted = {s for s, job in jobs.items() if (row := rows.get(job.key)) and not row.failed}
+    return {s: c for s, c in with_base.items() if s.entry.donor in c.eligible or s in unlisted}

@@ -166,8 +166,11 @@ def _check_vote_candidates(state: SearchState, picks: dict[str, SweepResult]) ->
     because the vote is held later with no GPU.
     """
     searches, jobs = {search.entry.id: search for search in state.searches}, []
+    pins: dict[str, list[EntrySearch]] = {}
+    for pin in (search for search in state.searches if search.entry.pinned):
+        pins.setdefault(pin.entry.table, []).append(pin)
     for bucket in (entry for entry in state.entries if not entry.pinned):
-        voters = [pin for pin in state.searches if may_vote(pin.entry, bucket)]
+        voters = [pin for pin in pins.get(bucket.table, ()) if may_vote(pin.entry, bucket)]
         configs: list[Config] = [c for pin in voters for c in picks[pin.entry.id].candidates]
         if search := searches.get(bucket.id):
             ids, configs = list(map(config_id, configs)), state.allowed(search, configs)

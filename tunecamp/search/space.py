@@ -1,5 +1,6 @@
 """A family's search space: its configs in a fixed random order, and each one's neighbours."""
 
+import bisect
 import itertools
 import math
 import random
@@ -69,10 +70,11 @@ class Space:
         self.configs: list[Config] = list({config_id(c): c for c in configs}.values())
         random.Random(seed).shuffle(self.configs)
         self.ids = [config_id(config) for config in self.configs]
-        self._axes: dict[str, list[Value]] = {}
-        for name in dict.fromkeys(name for grid in grids for name in grid):
-            values = {_sort_key(value): value for grid in grids for value in grid.get(name, ())}
-            self._axes[name] = sorted(values.values(), key=_sort_key)
+        self._axes = {
+            name: sorted({_sort_key(value) for grid in grids for value in grid.get(name, ())})
+            for name in dict.fromkeys(name for grid in grids for name in grid)
+        }
+        self._neighbours: dict[tuple[int, ...], list[int]] = {}
         self._positions = np.array([self._position(config) for config in self.configs])
 
     @property
@@ -87,11 +89,13 @@ class Space:
         """
         if not self._positions.size:
             return []
-        position, positions = np.array(self._position(config)), self._positions
-        lacks_one = (positions < 0) != (position < 0)
-        steps = np.where(lacks_one, 1, np.abs(positions - position)).sum(axis=1)
-        count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
-        return [int(index) for index in np.argsort(steps, kind="stable")[:count]]
+        if (key := tuple(self._position(config))) not in self._neighbours:
+            position, positions = np.array(key), self._positions
+            lacks_one = (positions < 0) != (position < 0)
+            steps = np.where(lacks_one, 1, np.abs(positions - position)).sum(axis=1)
+            count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
+            self._neighbours[key] = np.argsort(steps, kind="stable")[:count].tolist()
+        return self._neighbours[key]
 
     def _position(self, config: Config) -> list[int]:
         """For each parameter, the index of the config's value among the space's, or -1 if absent.
@@ -99,7 +103,7 @@ class Space:
         A donor's value may not be in the space. It then gets the index at which it would sort.
         """
         return [
-            min(sum(_sort_key(v) < _sort_key(config[name]) for v in axis), len(axis) - 1)
+            min(bisect.bisect_left(axis, _sort_key(config[name])), len(axis) - 1)
             if name in config
             else -1
             for name, axis in self._axes.items()

@@ -21,6 +21,7 @@ from tunecamp.jobs import DONOR_INVALID, Case, Job, Key, Stage, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.stats import geomean, row_gain
 from tunecamp.search.same_launches import SameLaunches
+from tunecamp.search.similar import most_similar
 from tunecamp.search.space import Space
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
@@ -32,6 +33,8 @@ SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
 """A generator that yields lists of jobs, is sent their rows by job key, and returns a `T`."""
 
 TRIAL_ROUNDS = 2
+SIMILAR_ENTRIES = 3
+"""An entry tries the leaders of this many entries with similar shapes."""
 _SKIP_QUERY_SIZE = 64
 _MANY_SPILLS = 32
 
@@ -153,11 +156,21 @@ class SearchState:
         self._remembered: list[tuple[Case, Row]] = []
         self._spilling: set[str] = set()
         self._in_space = set(family.space.ids)
+        self._similar: dict[EntrySearch, list[EntrySearch]] = {}
 
     @property
     def active(self) -> list[EntrySearch]:
         """The searches of the entries that can be measured."""
         return [search for search in self.searches if not search.unmeasured]
+
+    def similar(self, search: EntrySearch) -> list[EntrySearch]:
+        """The searches of the few entries whose shapes are most like this active one's."""
+        if search not in self._similar:
+            active = self.active
+            nearest = most_similar([each.trial_cases for each in active], SIMILAR_ENTRIES)
+            others = ([active[index] for index in indices] for indices in nearest)
+            self._similar = dict(zip(active, others, strict=True))
+        return self._similar[search]
 
     def check_donors(self) -> SearchStep[None]:
         """Runs each entry's donor config alone, and notes which of them fail.
@@ -168,7 +181,9 @@ class SearchState:
         any shape. If the rule does not measure buckets, a bucket is therefore still checked when
         its config fails on a pin.
         """
-        left_alone = [s for s in self.searches if not s.entry.pinned and not self.measures_buckets]
+        left_alone = dict.fromkeys(
+            s for s in self.searches if not s.entry.pinned and not self.measures_buckets
+        )
         failed = yield from self._run_donors([s for s in self.active if s not in left_alone])
         yield from self._run_donors([s for s in left_alone if config_id(s.entry.donor) in failed])
         for search in self.searches:

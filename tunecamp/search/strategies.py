@@ -17,8 +17,6 @@ from tunecamp.settings import Search
 
 Candidates: TypeAlias = dict[EntrySearch, list[Config]]
 
-SIMILAR_ENTRIES = 3
-"""An entry tries the leaders of this many entries with similar shapes."""
 _REAL_GAIN = 1.02
 """Scores that differ by less than this factor count as equally good."""
 _LEAST_STEP_GAIN = 1.01
@@ -278,16 +276,8 @@ def _neighbours(state: SearchState, search: EntrySearch, count: int) -> list[Con
 
 def _borrowed(state: SearchState, search: EntrySearch) -> list[Config]:
     """The leaders of the most similar shapes, which have usually been compiled already."""
-    others = [s for s in state.active if s is not search and _layouts(s) & _layouts(search)]
-    others.sort(key=lambda other: _distance(search, other))
-    return [config for other in others[:SIMILAR_ENTRIES] for config in state.ranked(other)[:1]]
+    return [config for other in state.similar(search) for config in state.ranked(other)[:1]]
 
 
 def _layouts(search: EntrySearch) -> frozenset[str | None]:
     return frozenset(case.layout for case in search.trial_cases)
-
-
-def _distance(a: EntrySearch, b: EntrySearch) -> float:
-    """How unlike two entries' shapes are, as the summed differences of their sizes' logarithms."""
-    ours, theirs = a.trial_cases[0].shape, b.trial_cases[0].shape
-    return sum(abs(math.log1p(abs(ours[n])) - math.log1p(abs(theirs.get(n, 0)))) for n in ours)

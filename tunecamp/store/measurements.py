@@ -69,6 +69,8 @@ class Measurements:
         self._journal = folder / "journal.jsonl"
         self._appending: FileIO | None = None
         self._last_number = 0
+        self._parsed: tuple[bytes, list[dict[str, Any]]] = b"", []
+        """The journal's complete lines when it was last read, and their rows."""
 
     def rows(self, stages: Collection[Stage]) -> list[Row]:
         """The rows of these stages, or of every stage if `stages` is empty."""
@@ -136,6 +138,7 @@ class Measurements:
             return
         write_atomically(self._parquet, parquet_bytes(self._table()))
         self._journal.unlink()
+        self._parsed = b"", []
 
     def close(self) -> None:
         if self._appending is not None:
@@ -200,8 +203,10 @@ class Measurements:
             raise InputError(
                 f"{self._journal}: cannot read: {error.strerror}.", "Check it."
             ) from error
-        rows, length = [], 0
-        lines = data.split(b"\n")[:-1]
+        # A stage reads its journal several times, and only the new lines need parsing and checking.
+        known, known_rows = self._parsed if data.startswith(self._parsed[0]) else (b"", [])
+        rows, length = list(known_rows), len(known)
+        lines = data[length:].split(b"\n")[:-1]
         for index, line in enumerate(lines):
             try:
                 fields = json.loads(line)
@@ -210,11 +215,12 @@ class Measurements:
                 if index == len(lines) - 1:
                     break
                 raise InputError(
-                    f"{self._journal}: line {index + 1} is damaged.",
+                    f"{self._journal}: line {len(rows) + 1} is damaged.",
                     "Delete that line and all after it; their measurements will be made again.",
                 ) from error
             rows.append(fields)
             length += len(line) + 1
+        self._parsed = data[:length], rows
         return rows, length
 
 
