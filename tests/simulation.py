@@ -39,6 +39,7 @@ class Card:
     """The sigma of each sample's log."""
     slowness: Callable = lambda card: 1.0
     strangers: Callable = lambda card: 0
+    utilisation: Callable = lambda card: 100 if card.strangers(card) else 0
     skip: Callable = lambda config, shape: None
     suggest: Callable = lambda shape: []
     spills: Callable = lambda config: 0
@@ -181,8 +182,8 @@ class SimulatedRunner:
         return Reading(100 * self.card.slowness(self.card), self.sense())
 
     def sense(self):
-        strangers = self.card.strangers(self.card)
-        return Sensed(other_processes=strangers, utilisation=100 if strangers else 0)
+        card = self.card
+        return Sensed(other_processes=card.strangers(card), utilisation=card.utilisation(card))
 
     def renew(self):
         self.card.processes += 1

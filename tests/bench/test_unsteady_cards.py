@@ -51,14 +51,17 @@ def test_a_disturbance_costs_little_more_than_it_lasts_and_only_a_long_one_is_re
     assert ("Waiting for it" in simulation.notes.said) == reported
 
 
-def test_a_bimodal_card_that_starts_slow_finishes_with_the_right_winner(tmp_path):
+@pytest.mark.parametrize(("strangers", "said"), [(0, "and alone"), (None, "second idle mode")])
+def test_a_bimodal_card_that_starts_slow_finishes_with_the_right_winner(tmp_path, strangers, said):
     def slowness(card):
         return 57 / 27.9 if len(card.jobs) < 5 or 20 <= len(card.jobs) % 30 < 26 else 1.0
 
-    simulation = Simulation(tmp_path, Card(slowness=slowness)).run()
+    simulation = Simulation(
+        tmp_path, Card(slowness=slowness, strangers=lambda card: strangers)
+    ).run()
     assert simulation.outcome() == BOTH_CONFIRMED
     assert "baseline was taken on a slow machine" in simulation.notes.said
-    assert "steadily slower, and alone" in simulation.notes.said
+    assert simulation.notes.said.count(said) == 1
     rows, void = simulation.rows(), simulation.records.state.void_levels
     assert void == [rows[0].level]
     counted = simulation.records.rows(["donor", "coarse", "final", "control", "confirm"])
@@ -80,7 +83,7 @@ def test_a_passing_load_is_waited_out_and_the_job_is_measured_again(tmp_path):
 
 @pytest.mark.parametrize("strangers", [1, None])
 def test_a_lasting_load_is_exit_3_and_the_command_resumes_after_it(tmp_path, strangers):
-    """Without sensors, the guard cannot rule out another process, and takes no slower baseline."""
+    """Without sensors, a card that is three times slower is not taken to be in an idle mode."""
     card = Card(slowness=during(6, 500, 3.0, 1.0), strangers=during(6, 500, strangers, 0))
     simulation = Simulation(tmp_path, card)
     with pytest.raises(MachineError, match="not quiet") as caught:
@@ -91,6 +94,24 @@ def test_a_lasting_load_is_exit_3_and_the_command_resumes_after_it(tmp_path, str
     card.now += 1000
     assert simulation.run().outcome() == BOTH_CONFIRMED
     assert len(simulation.rows("donor")) == 2
+
+
+def test_a_card_that_works_while_we_rest_is_busy_even_if_no_process_can_be_seen(tmp_path):
+    slowness, utilisation = during(6, 500, 2.0, 1.0), during(6, 500, 100, 0)
+    card = Card(slowness=slowness, strangers=lambda card: None, utilisation=utilisation)
+    with pytest.raises(MachineError, match="not quiet"):
+        Simulation(tmp_path, card).sweep()
+
+
+def test_a_slowdown_that_ends_as_the_patience_does_is_no_reason_to_give_up(tmp_path):
+    waited_out, more_readings = during(6, 60, 3.0, None), iter([3.0] * 8)
+
+    def slowness(card):
+        return 1.0 if len(card.jobs) < 6 else waited_out(card) or next(more_readings, 1.0)
+
+    simulation = Simulation(tmp_path, Card(slowness=slowness)).run()
+    assert simulation.outcome() == BOTH_CONFIRMED
+    assert {round(row.baseline_us) for row in simulation.rows()} == {100}
 
 
 def test_a_load_that_is_there_from_the_start_never_becomes_the_baseline(tmp_path):

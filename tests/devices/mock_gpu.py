@@ -22,6 +22,11 @@ class MockGpu(TorchFunctionMode):
     def __init__(self, patch, backend):
         super().__init__()
         self.now_us, self.capture, self.calls = 0.0, None, []
+        self.cycles_per_us, self.start_passes = 1000, False
+        self.false_spans_us = iter(())
+        """The timer's next readings. Where one is None, or none is left, it reads the truth."""
+        sizes = {"name": "Mock", "total_memory": 2**30, "L2_cache_size": 2**10}
+        self.cards = [SimpleNamespace(uuid=uuid, **sizes) for uuid in ("5678", "1234")]
         self.reserved_bytes = self.allocated_bytes = 0
         hip = backend == "hip"
         patch.setattr(torch.version, "hip", "7.0.1" if hip else None)
@@ -60,11 +65,15 @@ class MockGpu(TorchFunctionMode):
             assert external or self.capture is None, "only an external event can be captured"
             self._submit(lambda: setattr(event, "at_us", self.now_us))
 
+        def elapsed_time(end):
+            false_us = next(self.false_spans_us, None)
+            return (end.at_us - event.at_us + TIMER_US if false_us is None else false_us) / 1e3
+
         event = self._logged(
             record=record,
-            query=lambda: False,
+            query=lambda: self.start_passes,
             synchronize=lambda: None,
-            elapsed_time=lambda end: (end.at_us - event.at_us + TIMER_US) / 1e3,
+            elapsed_time=elapsed_time,
         )
         return event
 
@@ -93,12 +102,11 @@ class MockGpu(TorchFunctionMode):
         self.calls.append("end of profile")
 
     def _mock_torch(self, patch):
-        card = SimpleNamespace(name="Mock", uuid="1234", total_memory=2**30, L2_cache_size=2**10)
         functions = self._logged(
             is_available=lambda: True,
             device_count=lambda: 2,
             set_device=lambda index: None,
-            get_device_properties=lambda device: card,
+            get_device_properties=lambda device: self.cards[getattr(device, "index", device)],
             manual_seed=lambda seed: None,
             synchronize=self._synchronize,
             mem_get_info=lambda device: (2**12, 2**30),
@@ -106,7 +114,7 @@ class MockGpu(TorchFunctionMode):
             empty_cache=lambda: None,
             current_stream=self._stream,
             set_stream=lambda stream: None,
-            _sleep=lambda cycles: self.spend(cycles / 1e3),
+            _sleep=lambda cycles: self.spend(cycles / self.cycles_per_us),
             Stream=self._stream,
             Event=self._event,
             CUDAGraph=self._graph,

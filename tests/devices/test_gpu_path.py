@@ -3,6 +3,7 @@
 Every time here is simulated.
 """
 
+import itertools
 import json
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from devices.mock_gpu import COSTS_US, TIMER_US, MockGpu
 from support import PLUGINS
 from tunecamp.adapters import Kernels
 from tunecamp.devices import NoDevice
+from tunecamp.devices.amd.device import AmdDevice
 from tunecamp.devices.common import calibration, timers
 from tunecamp.devices.common.gpu import GpuDevice
 from tunecamp.jobs import Case, Job
@@ -35,6 +37,7 @@ def gpu(request, monkeypatch):
     with MockGpu(monkeypatch, getattr(request, "param", "cuda")) as gpu:
         yield gpu
     timers._streams.cache_clear()
+    timers._cycles_per_us.cache_clear()
     sys.modules.pop("mock_launches", None)
 
 
@@ -77,10 +80,12 @@ def test_an_index_past_the_last_gpu_is_refused(gpu):
 
 def test_the_peak_rates_and_the_reference_workload_are_measured(gpu):
     worker = started()
-    ceilings = worker.ceilings(["fp32", "int8", "no_such_dtype"])
     rate = 2 * 32**3 / (COSTS_US["mm"] + TIMER_US / 3) * 1e6
-    assert ceilings["flops"] == pytest.approx({"fp32": rate, "int8": 2 * rate})
-    assert ceilings["bytes_per_s"] == pytest.approx(2048 / (COSTS_US["copy_"] + TIMER_US / 3) * 1e6)
+    rates = [worker.peak_flops(dtype) for dtype in ("fp32", "int8", "no_such_dtype")]
+    assert rates == pytest.approx([rate, 2 * rate, None])
+    assert worker.peak_bytes_per_s() == pytest.approx(
+        2048 / (COSTS_US["copy_"] + TIMER_US / 3) * 1e6
+    )
     gpu.calls.clear()
     assert worker.reading() > 0
     assert gpu.calls == ["synchronize"] * 4
@@ -94,6 +99,75 @@ def test_each_mode_times_a_job_without_the_timer_and_the_separators(gpu, mode, c
     assert result.config.samples_us == pytest.approx([10, 10])
     assert result.donor.samples_us == pytest.approx([20, 20])
     assert result.config.checks >= 8 and result.config.launches != result.donor.launches
+
+
+@pytest.mark.parametrize("false_us", [0.0, -3.0, 0.01, 1e6])
+def test_false_readings_do_not_move_a_peak_rate(gpu, false_us):
+    worker = started()
+    true = worker.peak_flops("fp32"), worker.peak_bytes_per_s()
+    gpu.false_spans_us = itertools.cycle([false_us, None, None])
+    assert (worker.peak_flops("fp32"), worker.peak_bytes_per_s()) == pytest.approx(true)
+
+
+def test_a_timer_that_never_advances_fails_the_probe_with_that_cause(gpu):
+    gpu.false_spans_us = itertools.repeat(0.0)
+    with pytest.raises(RuntimeError, match=r"the timer gave 0\.0 µs"):
+        started().peak_bytes_per_s()
+
+
+@pytest.mark.parametrize("gpu", ["hip"], indirect=True)
+@pytest.mark.parametrize("false_us", [0.0, -3.0, 0.5])
+@pytest.mark.parametrize("first", range(4))
+def test_hips_false_readings_reach_neither_the_samples_nor_the_count_of_calls(gpu, false_us, first):
+    worker, job = prepared("spin"), replace(JOB, rounds=8)
+    true = measure(worker, job)
+    gpu.false_spans_us = itertools.cycle([false_us if n == first else None for n in range(4)])
+    result = measure(worker, job)
+    assert result.config.samples_us == pytest.approx([10] * 8)
+    assert (result.config.reps, result.donor.reps) == (true.config.reps, true.donor.reps)
+
+
+@pytest.mark.parametrize("megahertz", [25, 100, 2000])
+def test_the_spin_is_short_and_its_back_off_stays_far_from_windows_reset(gpu, megahertz):
+    gpu.cycles_per_us = megahertz
+    span = started()._device.spans["spin"](lambda: None, lambda: None)
+    span.measure_us()
+
+    def spun_us():
+        began = gpu.now_us
+        span.measure_us()
+        return gpu.now_us - began
+
+    assert spun_us() == pytest.approx(100, rel=0.02)
+    gpu.start_passes = True
+    spun_us()
+    assert span.host_bound and spun_us() < 200_000
+
+
+def test_a_spin_kernel_that_does_not_wait_rules_that_mode_out(gpu):
+    gpu.cycles_per_us = 1e12
+    with pytest.raises(RuntimeError, match="does not keep the device busy"):
+        started().resolution("spin")
+
+
+@pytest.mark.parametrize("gpu", ["hip"], indirect=True)
+@pytest.mark.parametrize("buses", [(3, 7), (3, 3), None], ids=["cards", "partitions", "no address"])
+@pytest.mark.parametrize("uuid", ["00" * 16, "30" * 16, "5858" + "00" * 14, "3132" * 8])
+def test_devices_with_null_or_shared_uuids_are_told_apart(gpu, monkeypatch, uuid, buses):
+    for index, card in enumerate(gpu.cards):
+        card.uuid = uuid
+        if buses:
+            vars(card).update(pci_domain_id=0, pci_bus_id=buses[index], pci_device_id=0)
+    first, second, again = (AmdDevice(index).uuid() for index in (0, 1, 0))
+    assert first == again != second
+    monkeypatch.setattr("platform.node", lambda: "another-host")
+    assert AmdDevice(0).uuid() != first
+
+
+@pytest.mark.parametrize("gpu", ["hip"], indirect=True)
+def test_a_null_uuid_is_not_used_even_if_the_other_card_has_a_real_one(gpu):
+    vars(gpu.cards[1]).update(uuid="30" * 16, pci_domain_id=0, pci_bus_id=10, pci_device_id=0)
+    assert started().identify()["uuid"].endswith("#0@0000:0a:00")
 
 
 def test_the_hash_of_a_launch_names_the_binary_and_not_its_address(gpu):

@@ -57,6 +57,24 @@ def test_amdsmi_finds_the_card_by_its_serial_and_names_only_a_known_power_cap(
     )
 
 
+@pytest.mark.parametrize(
+    ("uuid", "partition"),
+    [(b"000000000000000b".hex(), 1), ("host#1@0000:0c:00", 1), ("host#0@0000:22:00", 2)],
+)
+def test_amdsmi_finds_a_partition_by_its_hip_uuid_or_its_address(monkeypatch, uuid, partition):
+    addresses = ["0000:0c:00.0", "0000:0c:00.1", "0000:22:00.0"]
+    amdsmi = SimpleNamespace(
+        amdsmi_init=lambda: None,
+        amdsmi_get_processor_handles=lambda: [0, 1, 2],
+        amdsmi_get_gpu_asic_info=lambda card: {"asic_serial": "N/A"},
+        amdsmi_get_gpu_enumeration_info=lambda card: {"hip_uuid": f"GPU-{10 + card:016x}"},
+        amdsmi_get_gpu_device_bdf=addresses.__getitem__,
+        amdsmi_get_gpu_activity=lambda card: {"gfx_activity": card},
+    )
+    monkeypatch.setitem(sys.modules, "amdsmi", amdsmi)
+    assert open_sensors("hip", uuid).sense(1).utilisation == partition
+
+
 def test_without_the_library_nothing_is_known(monkeypatch):
     monkeypatch.setitem(sys.modules, "amdsmi", None)
     assert open_sensors("hip", "").sense(1) == Sensed()

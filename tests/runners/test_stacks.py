@@ -101,8 +101,7 @@ class ScriptedLauncher:
     def call(self, method, timeout_s, mode=None, **arguments):
         if mode in self.refused:
             raise WorkerError("RuntimeError", f"no {mode} in /home/someone/torch/graphs.py")
-        ceilings = {"flops": {}, "bytes_per_s": 1.0}
-        answers = {"start": "sha", "resolution": 2.0, "separator_time": 0.8, "ceilings": ceilings}
+        answers = {"start": "sha", "resolution": 2.0, "separator_time": 0.8, "peak_bytes_per_s": 1}
         return answers[method]
 
     def kill(self):

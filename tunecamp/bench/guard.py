@@ -28,6 +28,8 @@ _FIRST_PAUSE_S = 0.02
 _READING_LIFE_S = 0.25
 """For this long, the reading after one measurement also serves as the one before the next."""
 _BUSY_UTILISATION = 30
+_SLOWEST_IDLE_MODE = 2.5
+"""Where other processes cannot be seen, a steady slowdown up to this is taken as the card's own."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Guard:
             return True
         faster = current.ratio(reading) < 1
         for level in self._levels[1:]:
-            if level.holds(reading) and (faster or reading.sensed.other_processes == 0):
+            if level.holds(reading) and (faster or not reading.sensed.other_processes):
                 self._levels.remove(level)
                 self._levels.insert(0, level)
                 return True
@@ -160,14 +162,32 @@ class Guard:
             self._on_void(current)
 
     def _adopt_slower_level(self, reading: Reading) -> None:
-        """Takes a slower baseline if the card is steady and ours alone, or else gives up."""
+        """Takes a slower baseline if the card is steady and seems ours alone, or else gives up."""
         readings = self._spaced_readings()
+        if self._match_level(readings[-1]):
+            return  # The slowdown ended while the readings were taken.
         lower, _, upper = _quartiles(readings)
-        alone = all(each.sensed.other_processes == 0 for each in readings)
-        if not alone or upper / lower > _STABLE_SPREAD:
+        others = {each.sensed.other_processes for each in readings}
+        if others == {0}:
+            finding = "The card is steadily slower, and alone."
+        elif others == {None} and self._may_be_an_idle_mode(lower):
+            finding = (
+                "The card is steadily slower. Other processes on it cannot be seen, so this is "
+                "taken to be a second idle mode of its own."
+            )
+        else:
+            finding = ""
+        if not finding or upper / lower > _STABLE_SPREAD:
             raise self.give_up(f"{self._describe_slowdown(reading)} Waited {self._patience_s:g} s.")
         self._levels.insert(0, _level_from(readings, provisional=False))
-        self._progress.note("The card is steadily slower, and alone. This is a new baseline.")
+        self._progress.note(f"{finding} This is a new baseline.")
+
+    def _may_be_an_idle_mode(self, time_us: float) -> bool:
+        """Whether the slowdown is moderate, and no sensor shows the card working while we rest."""
+        if time_us > _SLOWEST_IDLE_MODE * min(level.baseline_us for level in self._levels):
+            return False
+        self._clock.sleep(3 * _LONGEST_PAUSE_S)  # Utilisation is a mean over up to a second.
+        return (self._runner.sense().utilisation or 0) < _BUSY_UTILISATION
 
     def _await_idle_card(self) -> None:
         """Waits until no other process keeps the card busy, before the first baseline is taken.

@@ -20,8 +20,6 @@ from tunecamp.runners.local import RunnerSettings
 from tunecamp.runners.machine import LocalMachine, Machine
 from tunecamp.store.records import Records
 
-_COMMON_DTYPES = ["fp16", "bf16", "fp32", "int8"]
-
 
 def find_records(campaign: Path | None, folder: Path | None) -> Records:
     """The records in `folder`, or else the campaign's, or else the only ones under records/.
@@ -49,7 +47,7 @@ def local_machine(campaign: Campaign, device: str | None, progress: Progress) ->
 
 def _settings(campaign: Campaign, device: str | None) -> RunnerSettings:
     contents = campaign.contents
-    dtypes = [dtype.lower() for dtype in contents.dtypes or _COMMON_DTYPES]
+    dtypes = [dtype.lower() for dtype in contents.dtypes] if contents.dtypes else None
     return RunnerSettings(campaign.kernels(), device or "0", contents.timing, dtypes)
 
 

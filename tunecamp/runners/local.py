@@ -17,6 +17,7 @@ from tunecamp.devices.sensors import Sensors
 from tunecamp.errors import InputError, InternalError, MachineError, TunecampError
 from tunecamp.jobs import TORCH, Job, Reading, Result, Sensed, Status
 from tunecamp.progress import Progress
+from tunecamp.runners.calibration import ProbeFailed, calibrate
 from tunecamp.runners.launcher import START_TIMEOUT_S, Launcher
 from tunecamp.runners.pool import Compiled, CompilePool, usable_cores
 from tunecamp.runners.process import Worker, WorkerError, WorkerLost
@@ -28,6 +29,7 @@ from tunecamp.worker.messages import Failure, Message, job_to_json, result_from_
 
 _MAX_GROWTH_BYTES = 768 * 2**20
 _BATCH_S = 0.2
+_COMMON_DTYPES = ("fp16", "bf16", "fp32", "int8")
 _LONG_WAIT_S = 10.0
 
 
@@ -43,7 +45,8 @@ class RunnerSettings:
     device: str
     """The index of a GPU, or the name of a backend, such as `cpu` for Triton's interpreter."""
     timing: Timing
-    dtypes: Sequence[str]
+    dtypes: Sequence[str] | None
+    """The dtypes whose peak rates are measured. None stands for those that the kernels take."""
     card_name: str | None = None
     """The name of the card in records, if there are several devices and they have no UUIDs."""
     absent_card: str | None = None
@@ -96,35 +99,35 @@ class LocalRunner:
     @cached_property
     def instrument(self) -> Instrument:
         self._claim_device(self)
-        refused: dict[str, str] = {}
-        modes, wanted = traits_of(self._settings.device).modes, self._timing.mode
-        spacing, separator_us = self._timing.spacing or "apart", None
-        for mode in modes if wanted == "auto" or len(modes) == 1 else (wanted,):
-            try:
-                resolution_us = self._timing_worker().call("resolution", START_TIMEOUT_S, mode=mode)
-                if spacing == "apart":
-                    separator_us = self._timing_worker().call(
-                        "separator_time", START_TIMEOUT_S, mode=mode
-                    )
-            except (WorkerError, WorkerLost) as error:
-                refused[mode] = without_paths(str(error))
-                self.renew()  # A capture that fails can leave the context unusable.
-                continue
-            peaks = self.ask("ceilings", dtypes=list(self._settings.dtypes))
-            cache, rates = self._timing.cache, (peaks["flops"], peaks["bytes_per_s"])
-            return Instrument(mode, cache, resolution_us, *rates, refused, spacing, separator_us)
-        reasons = "; ".join(f"{mode}: {reason}" for mode, reason in refused.items())
-        raise MachineError(
-            f"Stack '{self._name}' cannot time on this device ({reasons}).",
-            'Set `mode = "auto"` under [timing], or run `tunecamp doctor`.',
-        )
+        settings = self._settings
+        dtypes = self._common_dtypes() if settings.dtypes is None else settings.dtypes
+        modes = traits_of(settings.device).modes
+        instrument = calibrate(self._name, self._probe, self._timing, modes, dtypes)
+        for what, cause in instrument.failed_probes.items():
+            self._progress.note(
+                f"Stack '{self._name}' could not measure the peak rate for {what} ({cause}). "
+                "Measuring goes on, but times cannot be checked against that rate."
+            )
+        return instrument
+
+    def _common_dtypes(self) -> list[str]:
+        named = {dtype for family in self.ask("families") for dtype in family["dtypes"]}
+        return [dtype for dtype in _COMMON_DTYPES if dtype in named]
+
+    def _probe(self, question: str, **arguments: Any) -> Any:
+        worker = self._timing_worker()
+        try:
+            return worker.call(question, START_TIMEOUT_S, **arguments)
+        except (WorkerError, WorkerLost) as error:
+            self.renew()  # A probe that fails can leave the context unusable.
+            raise ProbeFailed(without_paths(str(error))) from error
 
     def ask(self, question: str, **arguments: Any) -> Any:
         try:
             return self._timing_worker().call(question, START_TIMEOUT_S, **arguments)
         except (WorkerError, WorkerLost) as error:
             self.renew()
-            if question in ("identify", "ceilings", "reading", "prepare"):
+            if question in ("identify", "reading", "prepare"):
                 raise MachineError(
                     f"Stack '{self._name}' could not use the device: {error}.",
                     "Check it with `tunecamp doctor`, then run the same command again.",

@@ -71,6 +71,8 @@ class Instrument:
     """Format 1 does not have this field, and its calls were all timed back to back."""
     separator_us: float | None = None
     """The time of the kernel between two calls, which is taken off every sample."""
+    failed_probes: dict[str, str] = field(default_factory=dict)
+    """Why a peak rate could not be measured, by its dtype or as `memory`."""
 
     def __post_init__(self) -> None:
         require(all(rate > 0 for rate in self.peak_flops.values()), "peak_flops", "must be above 0")

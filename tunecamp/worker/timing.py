@@ -29,13 +29,11 @@ class TimingWorker(Describer):
     def separator_time(self, mode: Mode) -> float | None:
         return self._device.separator_us(mode)
 
-    def ceilings(self, dtypes: list[str]) -> Message:
-        """Measures the peak rates of the device, against which implausible times are found."""
-        flops = {dtype: self._device.peak_flops(dtype) for dtype in dtypes}
-        return {
-            "flops": {dtype: rate for dtype, rate in flops.items() if rate},
-            "bytes_per_s": self._device.peak_bytes_per_s(),
-        }
+    def peak_flops(self, dtype: str) -> float | None:
+        return self._device.peak_flops(dtype)
+
+    def peak_bytes_per_s(self) -> float | None:
+        return self._device.peak_bytes_per_s()
 
     def reading(self) -> float:
         return self._device.reference_us()

@@ -40,6 +40,10 @@ class GpuDevice(Device):
     def runtime(self) -> str:
         """Names the runtime that is loaded, which need not be the one that torch was built with."""
 
+    def uuid(self) -> str:
+        """Returns a text that no other device has, by which the sensors find this one."""
+        return str(torch.cuda.get_device_properties(self.torch_device).uuid)
+
     def identify(self) -> dict[str, Any]:
         device = self.torch_device
         properties = torch.cuda.get_device_properties(device)
@@ -48,7 +52,7 @@ class GpuDevice(Device):
             "runtime": self.runtime(),
             "device": properties.name,
             "arch": f"{self.arch_prefix}{target.arch}",
-            "uuid": str(getattr(properties, "uuid", device.index)),
+            "uuid": self.uuid(),
             "memory_bytes": properties.total_memory,
             "l2_bytes": self.l2_bytes(),
             "target": asdict(target),
@@ -101,13 +105,13 @@ class GpuDevice(Device):
         return timers.separator(self.torch_device)
 
     def separator_us(self, mode: str) -> float:
-        return calibration.separator_us(self.spans[mode], self.torch_device)
+        return calibration.separator_us(self, mode)
 
     def peak_flops(self, dtype: str) -> float | None:
-        return calibration.peak_flops(dtype, self.torch_device)
+        return calibration.peak_flops(self, dtype)
 
     def peak_bytes_per_s(self) -> float:
-        return calibration.peak_bytes_per_s(self.torch_device)
+        return calibration.peak_bytes_per_s(self)
 
 
 def loaded_version(library: str, function: str) -> int | None:

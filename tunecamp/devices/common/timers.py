@@ -11,6 +11,7 @@ when the host was the bottleneck.
 
 import functools
 import gc
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,8 +22,11 @@ import torch
 from tunecamp.devices.common.device import Call, CaptureError, Span
 
 _cuda: Any = torch.cuda  # Its graph and event classes are not annotated in every release.
-_FIRST_SPIN_CYCLES = 200_000
-_MAX_SPIN_CYCLES = 200_000_000
+_FIRST_SPIN_US = 100.0
+_LONGEST_SPIN_US = 100_000.0
+"""This stays far under the two seconds after which Windows resets a GPU that does not answer."""
+_MEASURED_SPIN_US = 200.0
+_SPIN_READINGS = 5
 
 
 def separator(device: torch.device) -> Call:
@@ -42,9 +46,23 @@ def separator(device: torch.device) -> Call:
     return launch
 
 
-def spin(cycles: int) -> None:
-    """Keeps the stream busy, so that the host can queue work behind it."""
-    _cuda._sleep(cycles)
+def spin(time_us: float) -> None:
+    """Keeps the stream busy for about this long, so that the host can queue work behind it."""
+    _cuda._sleep(round(time_us * _cycles_per_us()))
+
+
+@functools.cache
+def _cycles_per_us() -> float:
+    """Measures the clock that the spin kernel counts.
+
+    On most cards that is the clock of the cores, but on RDNA 3 it ticks at 100 MHz.
+    """
+    for cycles in (4**power for power in range(5, 14)):
+        span = EagerSpan(lambda: None, functools.partial(_cuda._sleep, cycles))
+        span_us = statistics.median(span.measure_us() for _ in range(_SPIN_READINGS))
+        if span_us >= _MEASURED_SPIN_US:
+            return float(cycles / span_us)
+    raise RuntimeError("the spin kernel does not keep the device busy")
 
 
 @functools.cache
@@ -109,7 +127,7 @@ class SpinSpan:
     def __init__(self, before: Call, body: Call) -> None:
         self.host_bound = False
         self._before = before
-        self._cycles = _FIRST_SPIN_CYCLES
+        self._spin_us = _FIRST_SPIN_US
         self._start, self._end = (_cuda.Event(enable_timing=True) for _ in range(2))
         with capturing() as self._graph:
             body()
@@ -117,16 +135,16 @@ class SpinSpan:
     def measure_us(self) -> float:
         while True:
             self._before()
-            spin(self._cycles)
+            spin(self._spin_us)
             self._start.record()
             self._graph.replay()
             self._end.record()
             # If the start event has already passed, the device may have had to wait for the host.
             self.host_bound = bool(self._start.query())
             self._end.synchronize()
-            if not self.host_bound or self._cycles >= _MAX_SPIN_CYCLES:
+            if not self.host_bound or self._spin_us >= _LONGEST_SPIN_US:
                 return float(self._start.elapsed_time(self._end)) * 1e3
-            self._cycles *= 2
+            self._spin_us *= 2
 
 
 class EagerSpan:
