@@ -12,6 +12,7 @@ from tunecamp.errors import InputError, MachineError, TunecampError
 from tunecamp.jobs import Job, Reading, Result, Sensed
 from tunecamp.progress import Progress
 from tunecamp.runners.interface import Clock, Runner
+from tunecamp.runners.shares import share_out
 from tunecamp.runners.stacks import Stack
 from tunecamp.store.state import Identity, Instrument
 
@@ -120,13 +121,15 @@ class FleetRunner:
         return self._on_first(lambda runner: runner.ask(question, **arguments))
 
     def compiled(self, jobs: Sequence[Job]) -> Iterator[Job]:
-        """Compiles on each host the jobs that are bound to its cards or to no card."""
+        """Starts each job's compile on the host of the card that is due to run it."""
+        shares = share_out(jobs, [member.card for member in self.members])
+        started = dict(self.on_each(lambda member: member.runner.compiled(shares[member.card])))
 
-        def compile_share(member: FleetDevice) -> list[Job]:
-            return list(member.runner.compiled([j for j in jobs if j.card in (None, member.card)]))
+        def finished() -> Iterator[Job]:
+            self.on_each(lambda member: list(started[member]))
+            yield from jobs
 
-        self.on_each(compile_share)
-        yield from jobs
+        return finished()
 
     def vet(self, job: Job) -> Result | None:
         return self._on_first(lambda runner: runner.vet(job))

@@ -31,8 +31,8 @@ class Runner(Protocol):
     def compiled(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Starts compiling for all the jobs, and yields each one when its compile has ended.
 
-        A local runner starts at once, even if the iterator is never read. A job is left out only if
-        its `wait_s` runs out.
+        It starts at once, even if the iterator is never read. A job is left out only if its
+        `wait_s` runs out.
         """
 
     def vet(self, job: Job) -> Result | None:

@@ -4,6 +4,7 @@ The guards, the sharing out of jobs and the records all stay with the coordinato
 dies loses only the jobs that it was running.
 """
 
+import itertools
 import queue
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -56,7 +57,8 @@ class Node:
         self._notes = _Notes()
         self._closing = ExitStack()
         self._runners: dict[RunnerKey, Runner] = {}
-        self._compiling: dict[RunnerKey, Iterator[int]] = {}
+        self._compiling: dict[int, Iterator[int]] = {}
+        self._batches = itertools.count()
 
     def serve(self, method: str, *arguments: Any) -> Reply:
         """Calls a method.
@@ -100,13 +102,17 @@ class Node:
     ) -> Any:
         return getattr(self._runners[key], method)(*arguments, **named)
 
-    def compile(self, key: RunnerKey, jobs: Sequence[Job]) -> None:
-        places = {id(job): place for place, job in enumerate(jobs)}
-        self._compiling[key] = (places[id(job)] for job in self._runners[key].compiled(jobs))
+    def compile(self, key: RunnerKey, jobs: Sequence[Job]) -> int:
+        """Starts compiling for a batch of jobs, and returns the number of the batch."""
+        places, batch = {id(job): place for place, job in enumerate(jobs)}, next(self._batches)
+        self._compiling[batch] = (places[id(job)] for job in self._runners[key].compiled(jobs))
+        return batch
 
-    def next_compiled(self, key: RunnerKey) -> int | None:
+    def next_compiled(self, batch: int) -> int | None:
         """Returns the index of the next job that has been compiled, or None after the last one."""
-        return next(self._compiling[key], None)
+        if (place := next(self._compiling[batch], None)) is None:
+            del self._compiling[batch]
+        return place
 
     def close(self) -> None:
         self._closing.close()

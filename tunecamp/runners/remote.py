@@ -56,9 +56,10 @@ class _RemoteRunner:
         return self._instrument
 
     def compiled(self, jobs: Sequence[Job]) -> Iterator[Job]:
-        self._host.call("compile", self._key, list(jobs))
-        while (place := self._host.call("next_compiled", self._key)) is not None:
-            yield jobs[place]
+        batch = self._host.call("compile", self._key, list(jobs))
+        return (
+            jobs[place] for place in iter(lambda: self._host.call("next_compiled", batch), None)
+        )
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         """Calls any other method of `Runner` on the node."""

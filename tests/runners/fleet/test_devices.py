@@ -19,10 +19,14 @@ from tunecamp.cli.options import Placement
 from tunecamp.errors import InputError
 from tunecamp.jobs import Case, Job
 from tunecamp.progress import Progress
+from tunecamp.runners.bundle import SourceBundle
+from tunecamp.runners.fleet import Fleet
 from tunecamp.runners.host import LocalHost
 from tunecamp.runners.local import LocalRunner, RunnerSettings
 from tunecamp.runners.machine import DeviceLock
+from tunecamp.runners.node import Node
 from tunecamp.runners.pool import CompilePool
+from tunecamp.runners.remote import RemoteHost
 from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Timing
 
@@ -79,8 +83,8 @@ def test_a_signal_leaves_nothing_behind_though_workers_hang(tmp_path, number, co
 
 
 @pytest.fixture
-def two_gpus(monkeypatch):
-    """A host whose runners claim to be GPUs. No worker is asked anything."""
+def settings(monkeypatch):
+    """Settings whose runners claim to be GPUs. No worker is asked anything."""
     serial = uuid.uuid4().hex
     facts = dict.fromkeys(["python", "torch", "triton", "triton_distribution", "os"], "1")
 
@@ -91,7 +95,11 @@ def two_gpus(monkeypatch):
 
     monkeypatch.setattr(LocalRunner, "ask", identify)
     monkeypatch.setenv("TUNECAMP_NO_FORK", "1")
-    settings = RunnerSettings(Kernels.locate("cpu_faults.py", PLUGINS), "0", Timing(), [])
+    return RunnerSettings(Kernels.locate("cpu_faults.py", PLUGINS), "0", Timing(), [])
+
+
+@pytest.fixture
+def two_gpus(settings):
     with closing(LocalHost(settings, ["0", "1"], Progress())) as host:
         yield host, [runners["main"] for runners in host.open({"main": Stack()}).values()]
 
@@ -109,6 +117,37 @@ def test_the_gpus_of_a_host_compile_in_one_pool_and_each_trial_once(two_gpus, mo
         jobs = [job, replace(job, case=replace(job.case, shape={"M": m}))]
         assert len(list(runner.compiled(jobs))) == 2
     assert Counter(asked) == {(asked[0][0], "plan"): 3, (asked[0][0], "compile"): 1}
+
+
+@pytest.fixture(params=["devices", "ray"])
+def host(request, settings):
+    """Two GPUs as `--devices` reaches them, or as `--ray` does but for the cluster's transport."""
+    if request.param == "devices":
+        with closing(LocalHost(settings, ["0", "1"], Progress())) as local:
+            yield local
+    else:
+        with closing(Node()) as node:
+            node.start(settings, SourceBundle.of(settings.kernels), ["0", "1"], "one")
+            yield RemoteHost("one", node.serve, Progress())
+
+
+def test_a_fleet_compiles_batches_before_anyone_waits_for_them(host, monkeypatch):
+    planned = []
+
+    def ask(pool, method, trial, result):
+        planned.append(trial["problem"]["shape"]["M"])
+        return {"status": "ok", "binaries": []}
+
+    monkeypatch.setattr(CompilePool, "_ask", ask)
+    fleet = Fleet([host], Progress()).open({"main": Stack()})["main"]
+    cases = [Case({"M": m}, "fp32", None, f"M={m}", m, [], 1, 1, 1) for m in range(6)]
+    jobs = [Job("coarse", "double", case, SLOW) for case in cases]
+    first, second = fleet.compiled(jobs[:4]), fleet.compiled(jobs[4:])
+    wait_until(lambda: sorted(planned) == list(range(6)), 10)
+    assert (list(first), list(second)) == (jobs[:4], jobs[4:])
+    one = fleet.members[0].runner
+    first, second = one.compiled(jobs[:4]), one.compiled(jobs[4:])
+    assert (list(first), list(second)) == (jobs[:4], jobs[4:])
 
 
 def test_each_gpu_has_its_own_lock_until_the_host_closes(two_gpus):

@@ -106,6 +106,32 @@ def test_bands_are_shared_out_so_that_controls_are_not_multiplied(tmp_path):
     assert controls == {("a", "10-100us"): CONTROLS, ("b", "100-500us"): CONTROLS}
 
 
+@pytest.mark.parametrize(("mode", "early"), [("graph", True), ("eager", False)])
+def test_the_search_and_the_other_stack_compile_ahead_each_job_on_its_own_card(
+    tmp_path, mode, early
+):
+    asked = {}
+
+    def tamper(runner):
+        card, compiled = runner.card, runner.compiled
+
+        def watched(jobs):
+            for job in jobs:
+                asked.setdefault((card.serial, runner.name, job.stage), (len(card.jobs), jobs))
+            return compiled(jobs)
+
+        runner.compiled = watched
+
+    campaign(tmp_path, fleet := cards(mode=mode), tamper, OTHER).run()
+    for card in fleet:
+        stages = [job.stage for _, _, job in card.jobs]
+        assert (asked[card.serial, "main", "coarse"][0] == 0) == early
+        assert (asked[card.serial, "other", "confirm"][0] <= stages.index("confirm")) == early
+    for stack, stage in (("main", "coarse"), ("other", "confirm")):
+        a, b = ({job.case.key for job in asked[serial, stack, stage][1]} for serial in "ab")
+        assert a.isdisjoint(b)
+
+
 def test_only_the_calling_thread_writes_rows(tmp_path, monkeypatch):
     writers, append = set(), Measurements.append
 
