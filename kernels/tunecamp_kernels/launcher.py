@@ -54,7 +54,9 @@ class Launcher:
         """
         self._kernel, self._grid = kernel, (programs,)
         self._describe: Callable[..., Sequence[object]] | None = describe
-        self._sizes, self._constants = sizes, constants
+        # The kernels count on fused multiply-adds. Triton 3.9 warns unless a launch asks for them,
+        # because they are to be off by default from 3.10.
+        self._sizes, self._constants = sizes, {"enable_fp_fusion": True, **constants}
         self._binaries: dict[Hashable, _Binary] = {}
         self._calls: dict[Hashable, tuple[Callable[..., None], tuple[object, ...]]] = {}
 

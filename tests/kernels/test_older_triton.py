@@ -19,4 +19,4 @@ def test_launches_overlap_only_where_the_wait_compiles(monkeypatch, release, ove
 def test_an_interpreted_kernel_whose_class_has_no_run_is_launched():
     kernel = mock.MagicMock()
     Launcher(kernel, 3, 5, BLOCK=8)("x")
-    kernel[(3,)].assert_called_once_with("x", 5, BLOCK=8)
+    kernel[(3,)].assert_called_once_with("x", 5, BLOCK=8, enable_fp_fusion=True)

@@ -26,30 +26,33 @@ from tunecamp_kernels.tiling import (
 
 @triton.jit
 def _unzip(tile, WIDTH: tl.constexpr):
-    """(tile[:, 0::WIDTH], tile[:, 1::WIDTH], ...). Free, if a thread holds runs of WIDTH."""
-    if WIDTH == 1:
-        lanes = (tile,)
-    else:
-        even, odd = tl.split(tl.reshape(tile, (tile.shape[0], tile.shape[1] // 2, 2)))
-        evens, odds = _unzip(even, WIDTH // 2), _unzip(odd, WIDTH // 2)
-        lanes = ()
-        for i in tl.static_range(WIDTH // 2):
-            lanes += (evens[i], odds[i])
+    """(tile[:, 0::WIDTH], tile[:, 1::WIDTH], ...). Free, if a thread holds runs of WIDTH.
+
+    Each step doubles the number of lanes. Triton 3.4 cannot compile a recursive function.
+    """
+    lanes = (tile,)
+    for count in tl.static_range(1, WIDTH):
+        if count & (count - 1) == 0:
+            evens, odds = (), ()
+            for i in tl.static_range(count):
+                pairs = tl.reshape(lanes[i], (tile.shape[0], tile.shape[1] // (2 * count), 2))
+                even, odd = tl.split(pairs)
+                evens += (even,)
+                odds += (odd,)
+            lanes = evens + odds
     return lanes
 
 
 @triton.jit
 def _zip(lanes, WIDTH: tl.constexpr):
     """The inverse of `_unzip`."""
-    if WIDTH == 1:
-        tile = lanes[0]
-    else:
-        evens, odds = (), ()
-        for i in tl.static_range(WIDTH // 2):
-            evens += (lanes[2 * i],)
-            odds += (lanes[2 * i + 1],)
-        tile = tl.interleave(_zip(evens, WIDTH // 2), _zip(odds, WIDTH // 2))
-    return tile
+    for count in tl.static_range(WIDTH // 2, 0, -1):
+        if count & (count - 1) == 0:
+            joined = ()
+            for i in tl.static_range(count):
+                joined += (tl.interleave(lanes[i], lanes[i + count]),)
+            lanes = joined
+    return lanes[0]
 
 
 @triton.jit
