@@ -1,7 +1,5 @@
 """Reads emitted tables back through AITER's own loader, in a process of the tuning stack."""
 
-import json
-import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +12,14 @@ from tunecamp.adapters.aiter.names import (
     table_name,
 )
 from tunecamp.errors import CheckError, InputError
+from tunecamp.stack_program import ProgramFailed, ask_stack
 from tunecamp.tables import EntryId, Table, read_tables
 from tunecamp.tables.manifest import FILE_NAME, declared, read_manifest
 
 _TIMEOUT_S = 300
 _LARGE_M = 2**31 - 1
 # Appended, so that the stack's own packages come before any that lie beside the adapter.
-_PROGRAM = (
-    f"import sys; sys.path.append(sys.argv[1]); from {FAMILIES_MODULE}.readback import main; main()"
-)
+_PROGRAM = f"sys.path.append(sys.argv[1]); from {FAMILIES_MODULE}.readback import main; main()"
 
 
 class _Question(NamedTuple):
@@ -50,7 +47,16 @@ def read_back(
         "tables": str(tables_folder.resolve()),
         "questions": [(question.function, question.arguments) for question in questions],
     }
-    answers = _ask(request, python, environment)
+    root = str(families_folder().parent)
+    try:
+        answers = ask_stack(
+            python, environment, _PROGRAM, root, request=request, timeout_s=_TIMEOUT_S
+        )
+    except ProgramFailed as error:
+        raise InputError(
+            f"{checkout}: the tables are written, but AITER's loader could not be run: {error}.",
+            "Check the checkout and the tuning stack's Triton, then run `emit-tables` again.",
+        ) from error
     wrong = [(q, a) for q, a in zip(questions, answers, strict=True) if a != {"value": q.expected}]
     if wrong:
         question, answer = wrong[0]
@@ -90,31 +96,3 @@ def _about_entry(family: str, table: Table, entry: EntryId, config: Any) -> Iter
         if table.exact_only:
             yield _Question(about, "conv_config_uses_exact_routes", [name], True)
             yield _Question(about, "has_exact_conv_config", [name, entry.key], True)
-
-
-def _ask(
-    request: Mapping[str, Any], python: str, environment: Mapping[str, str]
-) -> list[dict[str, Any]]:
-    try:
-        done = subprocess.run(
-            [python, "-c", _PROGRAM, families_folder().parent],
-            input=json.dumps(request),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=environment,
-            cwd=request["tables"],  # `-c` imports from the working folder. This one has no code.
-            timeout=_TIMEOUT_S,
-        )
-        if done.returncode == 0:
-            return list(json.loads(done.stdout.splitlines()[-1]))
-        cause = [f"exit code {done.returncode}", *done.stderr.strip().splitlines()][-1]
-    except subprocess.TimeoutExpired:
-        cause = f"no answer in {_TIMEOUT_S} s"
-    except OSError as error:
-        cause = f"{python}: {error.strerror}"
-    raise InputError(
-        f"{request['checkout']}: the tables are written, but AITER's loader could not be run: "
-        f"{cause}.",
-        "Check the checkout, and that the tuning stack has Triton; then run `emit-tables` again.",
-    )

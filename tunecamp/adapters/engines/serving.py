@@ -1,8 +1,6 @@
 """Lays emitted tables out as an engine loads them, and has its own loaders read them back."""
 
-import json
 import shlex
-import subprocess
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -12,6 +10,7 @@ from tunecamp.adapters import StackCommand, package_folder
 from tunecamp.adapters.engines.facts import FAMILIES_MODULE, EngineFacts
 from tunecamp.errors import CheckError, InputError
 from tunecamp.files import read_bytes, write_atomically, writing
+from tunecamp.stack_program import ProgramFailed, ask_stack
 from tunecamp.tables import Table, read_tables
 from tunecamp.tables.manifest import FILE_NAME, TUNED, declared, read_manifest
 from tunecamp.tables.pairs import SUFFIX
@@ -21,12 +20,10 @@ _TIMEOUT_S = 600
 _MOE, _DENSE = "moe", "block_gemm"
 _WRITTEN = ".written-by-tunecamp"
 # The folders are appended, so that the stack's own packages come before any that lie in them.
-_READ_BACK = (
-    f"import sys; sys.path += sys.argv[1:]; from {FAMILIES_MODULE}.readback import main; main()"
-)
+_READ_BACK = f"sys.path += sys.argv[1:]; from {FAMILIES_MODULE}.readback import main; main()"
 _LOCATE = (
-    "import importlib.util, json, sys; found = importlib.util.find_spec(sys.argv[1]); "
-    "print(json.dumps(found.origin)) if found else sys.exit('it is not installed')"
+    "import importlib.util, json; found = importlib.util.find_spec(sys.argv[1]); "
+    "print(json.dumps([found.origin])) if found else sys.exit('it is not installed')"
 )
 
 
@@ -42,7 +39,7 @@ class Serving:
             for described in self._manifest["tables"].values()
             for table in read_tables(folder / described["path"]).tables.values()
         ]
-        self._package = Path(self._ask(_LOCATE, [engine.name])).parent
+        self._package = Path(self._ask(_LOCATE, [engine.name])[0]).parent
 
     def read_back(self, any_release: bool) -> int:
         """Counts the entries that the engine chooses as emitted. Raises CheckError for others."""
@@ -114,31 +111,16 @@ class Serving:
         write_atomically(listing, "\n".join(files).encode())
 
     def _ask(self, program: str, arguments: list[str], request: object = None) -> Any:
-        """Runs a program in the stack, and returns the JSON on the last line of its output."""
+        stack = self._python, self._environment
         try:
-            with tempfile.TemporaryDirectory() as empty:  # `-c` imports from the working folder.
-                done = subprocess.run(
-                    [self._python, "-c", program, *arguments],
-                    input=json.dumps(request),
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    env=self._environment,
-                    cwd=empty,
-                    timeout=_TIMEOUT_S,
-                )
-            if done.returncode == 0:
-                return json.loads(done.stdout.splitlines()[-1])
-            cause = [f"exit code {done.returncode}", *done.stderr.strip().splitlines()][-1]
-        except subprocess.TimeoutExpired:
-            cause = f"no answer in {_TIMEOUT_S} s"
-        except OSError as error:
-            cause = f"{self._python}: {error.strerror}"
-        raise InputError(
-            f"{self._folder}: the tables are written, but {self._engine.title} could not be asked "
-            f"to read them: {cause.rstrip('.')}.",
-            f"Run `emit-tables` again where the tuning stack has {self._engine.title}.",
-        )
+            return ask_stack(*stack, program, *arguments, request=request, timeout_s=_TIMEOUT_S)
+        except ProgramFailed as error:
+            title = self._engine.title
+            raise InputError(
+                f"{self._folder}: the tables are written, but {title} could not be asked to read "
+                f"them: {error}.",
+                f"Run `emit-tables` again where the tuning stack has {title}.",
+            ) from error
 
 
 def is_moe(table: Table) -> bool:
