@@ -1,12 +1,14 @@
 """Checks the device, the timer, the noise and the stacks, by measuring a trivial kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from tunecamp.adapters import Kernels
 from tunecamp.bench import Bench
+from tunecamp.campaign.pairing import pairing_faults
 from tunecamp.campaign.run import mismatch
 from tunecamp.devices import backend_of, interpreter
 from tunecamp.errors import InputError
@@ -19,11 +21,16 @@ from tunecamp.runners.local import LocalRunner, NoDeviceError, RunnerSettings
 from tunecamp.runners.machine import LocalMachine
 from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Timing
+from tunecamp.stack_program import ProgramFailed, ask_stack
 from tunecamp.store.state import TUNING_STACK
 
 PROBE = Kernels("probe", "tunecamp_probe", str(Path(BOOT).with_name("probe.py")))
 _CONFIG = {"BLOCK": 1024}
 _PATIENCE_S = 5.0
+_DTYPES = ["fp16", "bf16", "fp32", "int8"]
+_INVENTORY = str(Path(BOOT).with_name("inventory.py"))
+_INVENTORY_S = 120.0
+_CONTROL_FIELDS = ("problem", "status", "reason", "reps", "samples_us", "donor_samples_us")
 
 
 @dataclass(frozen=True)
@@ -36,15 +43,29 @@ class Check:
 
 
 @dataclass
+class Examined:
+    """How a stack is started, and those facts about it that only a bug report shows."""
+
+    environment: Mapping[str, str]
+    python: str | None = None
+    """It is None if the stack's environment could not be built."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
 class Diagnosis:
     """All the checks that were made, and the facts that were found about each stack."""
 
     checks: list[Check] = field(default_factory=list)
     stacks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    examined: dict[str, Examined] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
         return all(check.level != "failed" for check in self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, "checks": list(map(asdict, self.checks)), "stacks": self.stacks}
 
     def add(self, name: str, fine: bool, message: str, advice: str = "") -> None:
         """Adds a check. If it is not `fine`, it becomes a warning and includes the advice."""
@@ -53,10 +74,19 @@ class Diagnosis:
 
 
 def diagnose(
-    stacks: Mapping[str, Stack], device: str | None, timing: Timing, rule: Rule, progress: Progress
-) -> Diagnosis:
-    """Checks every stack. If no `device` is named and there is no GPU, it uses the interpreter."""
-    diagnosis = Diagnosis()
+    diagnosis: Diagnosis,
+    stacks: Mapping[str, Stack],
+    device: str | None,
+    timing: Timing,
+    rule: Rule,
+    progress: Progress,
+) -> None:
+    """Checks every stack. If no `device` is named and there is no GPU, it uses the interpreter.
+
+    It adds to `diagnosis` as it goes, so that an error does not lose what was found before it.
+    """
+    for name, stack in stacks.items():
+        _check_packages(diagnosis, name, stack, progress)
     try:
         _examine(diagnosis, stacks, device or "0", timing, rule, progress)
     except NoDeviceError as error:
@@ -64,7 +94,27 @@ def diagnose(
             raise
         diagnosis.add("device", False, error.cause, "Only the demo and --device cpu will run.")
         _examine(diagnosis, stacks, interpreter.BACKEND.name, timing, rule, progress)
-    return diagnosis
+
+
+def inventory(stack: Examined, function: str) -> Any:
+    """Runs a function of `tunecamp.worker.inventory` in the stack, and returns what it prints."""
+    program = "import runpy; runpy.run_path(sys.argv[1])[sys.argv[2]]()"
+    return ask_stack(
+        stack.python or "", stack.environment, program, _INVENTORY, function, timeout_s=_INVENTORY_S
+    )
+
+
+def _check_packages(diagnosis: Diagnosis, name: str, stack: Stack, progress: Progress) -> None:
+    examined = diagnosis.examined[name] = Examined(stack.environment())
+    try:
+        examined.python = stack.interpreter(name, progress)
+        installed = examined.details["installed"] = inventory(examined, "installed")
+    except (InputError, ProgramFailed) as error:
+        # This is no check of its own, because starting such a stack fails with a better message.
+        examined.details["installed"] = {"error": str(error)}
+        return
+    for fault, remedy in pairing_faults(installed):
+        diagnosis.add(f"packages {name}", False, fault, remedy)
 
 
 def _examine(
@@ -75,38 +125,53 @@ def _examine(
     rule: Rule,
     progress: Progress,
 ) -> None:
-    with LocalMachine(RunnerSettings(PROBE, device, timing, ["fp16"]), progress) as machine:
+    with LocalMachine(RunnerSettings(PROBE, device, timing, _DTYPES), progress) as machine:
         machine.start(stacks)
         runners: dict[str, LocalRunner] = {}
         for name, stack in stacks.items():
-            try:
-                runner = machine.open({name: stack})[name]
-                for other, known in runners.items():
-                    if clash := mismatch(known, runner):
-                        raise InputError(f"Stacks '{other}' and '{name}' {clash[0]}", clash[1])
-            except (InputError, NoDeviceError) as error:
-                if isinstance(error, NoDeviceError) and name == TUNING_STACK:
-                    raise
-                diagnosis.checks.append(Check(f"stack {name}", "failed", " ".join(error.args)))
-                continue
-            if not runners and runner.identity.traits.real_times:
-                _check_device(diagnosis, runner)
-            runners[name] = runner
-            _check_stack(diagnosis, name, runner)
-            bench = Bench({name: runner}, _PATIENCE_S, progress)
-            _check_noise(diagnosis, name, bench, timing.rounds, rule)
+            with _keeping_logs(machine, diagnosis.examined[name]):
+                try:
+                    runner = machine.open({name: stack})[name]
+                    for other, known in runners.items():
+                        if clash := mismatch(known, runner):
+                            raise InputError(f"Stacks '{other}' and '{name}' {clash[0]}", clash[1])
+                except (InputError, NoDeviceError) as error:
+                    if isinstance(error, NoDeviceError) and name == TUNING_STACK:
+                        raise
+                    diagnosis.checks.append(Check(f"stack {name}", "failed", " ".join(error.args)))
+                    continue
+                diagnosis.stacks[name] = asdict(runner.identity)
+                if not runners and runner.identity.traits.real_times:
+                    _check_device(diagnosis, name, runner)
+                runners[name] = runner
+                _check_stack(diagnosis, name, runner)
+                bench = Bench({name: runner}, _PATIENCE_S, progress)
+                _check_noise(diagnosis, name, bench, timing.rounds, rule)
 
 
-def _check_device(diagnosis: Diagnosis, runner: LocalRunner) -> None:
+@contextmanager
+def _keeping_logs(machine: LocalMachine, stack: Examined) -> Iterator[None]:
+    """Keeps what the workers that are started in this context print, however the context ends."""
+    earlier = machine.logs()
+    try:
+        yield
+    finally:
+        new = [text for file, text in machine.logs().items() if text and file not in earlier]
+        stack.details["logs"] = list(dict.fromkeys([*stack.details.get("logs", ()), *new]))
+
+
+def _check_device(diagnosis: Diagnosis, name: str, runner: LocalRunner) -> None:
     identity, instrument = runner.identity, runner.instrument
-    diagnosis.add(
-        "device",
-        True,
-        f"{identity.device} ({identity.arch}), {identity.memory_bytes / 2**30:.0f} GiB; measured "
-        f"{instrument.peak_flops.get('fp16', 0) / 1e12:.0f} TFLOP/s in fp16 and "
-        f"{(instrument.peak_bytes_per_s or 0) / 1e9:.0f} GB/s.",
-    )
+    rates = []
+    if flops := instrument.peak_flops.get("fp16"):
+        rates.append(f"{flops / 1e12:.0f} TFLOP/s in fp16")
+    if instrument.peak_bytes_per_s:
+        rates.append(f"{instrument.peak_bytes_per_s / 1e9:.0f} GB/s")
+    measured = f"; measured {' and '.join(rates)}" if rates else ""
+    memory = f"{identity.memory_bytes / 2**30:.0f} GiB"
+    diagnosis.add("device", True, f"{identity.device} ({identity.arch}), {memory}{measured}.")
     sensed = runner.sense()
+    diagnosis.examined[name].details["sensors"] = asdict(sensed)
     package = backend_of(identity.backend).sensor_library
     if sensed.other_processes is None:
         advice = f"With {package}, a card that slows by itself can be told from a busy one."
@@ -118,7 +183,7 @@ def _check_device(diagnosis: Diagnosis, runner: LocalRunner) -> None:
 
 def _check_stack(diagnosis: Diagnosis, name: str, runner: LocalRunner) -> None:
     instrument = runner.instrument
-    diagnosis.stacks[name] = {**asdict(runner.identity), **asdict(instrument)}
+    diagnosis.stacks[name] |= asdict(instrument)
     diagnosis.add(f"stack {name}", True, f"{runner.identity}.")
     refusals = " ".join(f"{mode} failed: {why}." for mode, why in instrument.refused_modes.items())
     diagnosis.add(
@@ -127,6 +192,13 @@ def _check_stack(diagnosis: Diagnosis, name: str, runner: LocalRunner) -> None:
         f"{instrument.mode} mode, resolution {instrument.resolution_us:.2f} µs. {refusals}".strip(),
         "Kernels shorter than their launch cannot be ranked.",
     )
+    for what, cause in instrument.failed_probes.items():
+        diagnosis.add(
+            f"probe {name}",
+            False,
+            f"The peak rate for {what} could not be measured: {cause}.",
+            "A campaign goes on without it, but cannot check its times against that rate.",
+        )
 
 
 def _check_noise(diagnosis: Diagnosis, name: str, bench: Bench, rounds: int, rule: Rule) -> None:
@@ -139,6 +211,9 @@ def _check_noise(diagnosis: Diagnosis, name: str, bench: Bench, rounds: int, rul
         for serial in range(controls)
     ]
     rows = bench.measure(name, jobs, f"Controls on '{name}'").values()
+    diagnosis.examined[name].details["controls"] = [
+        {column: getattr(row, column) for column in _CONTROL_FIELDS} for row in rows
+    ]
     if bad := next((row for row in rows if row.status != "ok"), None):
         message = f"A trivial kernel gave {bad.status}: {bad.reason}."
         diagnosis.checks.append(Check(f"noise {name}", "failed", message))

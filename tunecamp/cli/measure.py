@@ -1,5 +1,6 @@
 """The commands that measure for a campaign: sweep, confirm, route, run, rank-donors and doctor."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +21,7 @@ from tunecamp.cli.options import (
 )
 from tunecamp.cli.output import print_answer
 from tunecamp.devices import target_for, traits_of
-from tunecamp.errors import InputError
+from tunecamp.errors import InputError, TunecampError
 
 Budget = Annotated[
     str | None,
@@ -202,18 +203,38 @@ def doctor(
     ] = None,
     stacks: Stacks = None,
     device: Device = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            "--bug-report",
+            metavar="FILE",
+            help="Also write what was found to this file, free of personal details.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the device, the timer, the noise and the stacks."""
-    from tunecamp.campaign.doctor import diagnose
+    from tunecamp.campaign.bug_report import bug_report
+    from tunecamp.campaign.doctor import Diagnosis, diagnose
     from tunecamp.campaign.file import Campaign, bundled
     from tunecamp.cli.progress import shown_progress
     from tunecamp.report.planning import checks
 
-    file = Campaign.read(campaign or bundled("demo-gpu.toml"))
-    timing, rule = file.contents.timing, file.contents.rule
-    with shown_progress() as progress:
-        diagnosis = diagnose(file.stacks(names(stacks)), device, timing, rule, progress)
-    print_answer(as_json, {"ok": diagnosis.ok, **asdict(diagnosis)}, checks(diagnosis))
+    diagnosis = Diagnosis()
+    with ExitStack() as context:
+        if report:
+            context.enter_context(bug_report(report, diagnosis))
+            typer.echo(f"The bug report goes to {report}. Read it before you send it.", err=True)
+        file = Campaign.read(campaign or bundled("demo-gpu.toml"))
+        timing, rule = file.contents.timing, file.contents.rule
+        try:
+            with shown_progress() as progress:
+                diagnose(diagnosis, file.stacks(names(stacks)), device, timing, rule, progress)
+        except TunecampError:
+            # What was found so far, such as a wrong Triton, may be the cause of the error.
+            for check in diagnosis.checks:
+                typer.echo(f"{check.level:8}{check.name}: {check.message}", err=True)
+            raise
+    print_answer(as_json, diagnosis.to_json(), checks(diagnosis))
     if not diagnosis.ok:
         raise typer.Exit(1)

@@ -75,6 +75,11 @@ class LocalMachine:
             _ = runner.identity
         return runners
 
+    def logs(self) -> dict[Path, str]:
+        """What each worker has printed so far. The files are removed when the machine closes."""
+        files = sorted(self._launchers.reaper.scratch.glob("*.log"), key=os.path.getmtime)
+        return {file: file.read_text("utf-8", "replace") for file in files}
+
     def _runner(self, name: str, stack: Stack) -> LocalRunner:
         if name not in self._runners:
             launcher = self._launchers.of(name, stack, self._progress)
