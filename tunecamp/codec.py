@@ -19,12 +19,13 @@ _WORDS = {
     list: "a list",
     dict: "a table",
 }
+_CHANGE_IT = "Change that value, and run the command again."
 
 
 class InvalidValue(ValueError):
     """A value does not fit its field. `load` turns this into an InputError that names the file."""
 
-    def __init__(self, key: str, cause: str, next_step: str = "Correct it.") -> None:
+    def __init__(self, key: str, cause: str, next_step: str = _CHANGE_IT) -> None:
         super().__init__(f"'{key}' {cause}")
         self.key = key
         self.cause = cause

@@ -150,7 +150,7 @@ def test_a_stack_that_was_struck_from_the_plan_is_still_mentioned(folder):
     edit(folder / "campaign.json", lambda state: state["stacks"].pop("other"))
     reemit(folder)
     notes = " ".join(note.message for note in check(folder).audit.notes)
-    assert "confirming measurements have no say" in notes and "on Triton 3.1" in notes
+    assert "confirming measurements no longer count" in notes and "on Triton 3.1" in notes
 
 
 def test_a_gain_over_a_falsely_slow_donor_is_not_believed(tmp_path):
@@ -182,7 +182,7 @@ def test_a_donor_that_fails_must_be_seen_to_and_must_be_replaced(tmp_path):
     edit_rows(
         folder, lambda row: row.update(status="out_of_memory") if row["stage"] == "donor" else 0
     )
-    assert "no row shows" in check(folder).audit.problems[-1].message
+    assert "no measurement shows" in check(folder).audit.problems[-1].message
 
 
 def test_tables_of_another_gpu_or_with_unmeasured_routing_fail(folder):
@@ -200,7 +200,7 @@ def test_tables_of_another_gpu_or_with_unmeasured_routing_fail(folder):
     [
         ([], "TABLES is missing"),
         (["tables"], "--donor is missing"),
-        (["tables", "--donor", "donor", "--rule", "strict"], "needs samples"),
+        (["tables", "--donor", "donor", "--rule", "strict"], "judges the raw samples"),
         (["--records", "tables"], "no records here"),
     ],
 )
@@ -214,7 +214,7 @@ def test_a_case_that_was_struck_from_the_plan_is_still_mentioned(folder):
 
     edit(folder / "campaign.json", narrow)
     assert any(
-        "6 confirming measurements have no say" in n.message for n in check(folder).audit.notes
+        "6 confirming measurements no longer count" in n.message for n in check(folder).audit.notes
     )
 
 

@@ -88,7 +88,7 @@ def test_after_an_edit_the_commands_warn_and_the_audit_fails(checkout):
     for command in (["status"], ["emit-tables", "trial.toml"], ["report", "--records", RECORDS]):
         found = answer(checkout, *command)
         assert found["kernels_changed"]
-        assert found["notes"][-1].startswith("Warning: The kernels' source has changed")
+        assert found["notes"][-1].startswith("The kernels' source has changed")
     assert "source has changed" in (checkout / RECORDS / "report.md").read_text()
     found = answer(checkout, "audit-donor", "--records", RECORDS, "--kernels", ".", code=1)
     assert [problem["kind"] for problem in found["problems"]] == ["kernels_mismatch"]

@@ -109,7 +109,7 @@ def test_a_new_pin_that_gains_nothing_shields_its_shape_from_a_retuned_bucket(tm
     (found,) = explain_shape(simulation.results(), None, "M=300", None)
     assert (found["entry"], found["before"], found["after"]) == ("shapes[M=300]", DONOR, FAST)
     text = to_markdown(Report(simulation.results()).document)
-    assert "audit counts as tuned: 2. Of those, 1 gained nothing" in text
+    assert "5 changed: 4 tuned and 1 added to keep a shape on its old config" in text
 
 
 def test_each_gemm_table_is_measured_at_the_sizes_in_its_name(tmp_path):

@@ -94,7 +94,8 @@ def test_only_winning_keys_are_pinned_and_every_route_of_every_key_is_listed(tmp
     assert (direct["today_us"], direct["route_us"]) == pytest.approx((100, 99.5), rel=0.005)
     assert (scenic["gain"], scenic["decides"]) == (pytest.approx(10, rel=0.01), False)
     assert summary["stacks"]["main"]["bands"]["route 100-500us"]["controls"] >= 24
-    assert "left out: below_bar" in to_markdown(Report(made.results()).document)
+    kept = "| M=200 | It keeps the route packed, because the route direct's gain is under the bar"
+    assert kept in to_markdown(Report(made.results()).document)
 
 
 def test_the_audit_accepts_the_new_key_set_only_with_the_manifests_evidence(tmp_path):

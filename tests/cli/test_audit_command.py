@@ -41,7 +41,9 @@ def test_a_passing_audit_shows_counts_and_notes():
     assert result.exit_code == 0
     assert ["conv_1x1", "6", "1", "5"] in [line.split() for line in result.stdout.splitlines()]
     assert "note optional_family in conv_3x3_nchw" in result.stdout
-    assert result.stdout.endswith("Audit passed: 1 tuned, 6 inherited byte for byte.\n")
+    assert result.stdout.endswith(
+        "Audit passed: 1 entry changed, and 6 unchanged, byte for byte.\n"
+    )
 
 
 def test_problems_exit_1_with_one_json_document(tmp_path):
@@ -58,7 +60,8 @@ def test_text_from_a_table_is_shown_and_never_obeyed(tmp_path):
 
 def test_a_flood_of_one_problem_is_cut_short(tmp_path):
     replace_table(tmp_path, conv_body() | {f"key{number}": 1 for number in range(50)})
-    assert "and 30 more; --json lists all.\nAudit failed: 50 problems." in invoke().stdout
+    assert "lists 30 more of this kind.\nAudit failed: 50 problems." in invoke().stdout
+    assert invoke("--verbose").stdout.count("problem metadata in") == 50
 
 
 def test_a_parameter_that_many_entries_add_is_noted_once(tmp_path):

@@ -147,10 +147,11 @@ def test_a_reviewer_needs_only_the_records_and_no_torch(finished, tmp_path):
 @pytest.mark.parametrize(
     ("words", "shown"),
     [
-        (["status"], "Gains by stack"),
+        (["status"], "No gain is claimed for 1 tuned by a vote"),
+        (["status", "--verbose"], "Gains by stack"),
         (["explain"], "voted"),
         (["explain", "--entry", "shapes[M=8]"], "died of SIGSEGV"),
-        (["explain", "--entry", "any"], "Voted by: shapes[M=8]"),
+        (["explain", "--entry", "any"], "voted for it: shapes[M=8]"),
         (["explain", "--shape", "M=9"], "after   DELAY_MS=1"),
     ],
 )

@@ -230,8 +230,10 @@ def rendered(result):
 @pytest.mark.parametrize("html_of", [lambda result: to_html(report.document(result)), rendered])
 def test_labels_stay_text_in_html_and_markdown(hostile, result_of, html_of):
     page = Page(html_of(hostile))
-    assert page.tags == Page(html_of(result_of(PLAIN))).tags
-    assert {" ".join(name.split()) for name in HOSTILE} <= page.texts
+    folding = {"details", "summary"}  # Only the longer table is folded.
+    assert page.tags - folding == Page(html_of(result_of(PLAIN))).tags - folding
+    visible = {text.replace("\N{ZERO WIDTH SPACE}", "") for text in page.texts}
+    assert {" ".join(name.split()) for name in HOSTILE} <= visible
 
 
 def test_labels_stay_text_in_csv_and_svg(hostile, tmp_path):

@@ -59,7 +59,7 @@ def test_text_stays_text_in_every_block_of_a_file(write, places):
 def test_text_stays_text_in_every_block_in_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "200")
     terminal.show(document_of(HOSTILE))
-    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    lines = [line.strip().removeprefix("- ") for line in capsys.readouterr().out.splitlines()]
     assert lines.count(SHOWN) == 7 and {"Section", "ls"} <= set(lines)
 
 
@@ -93,7 +93,48 @@ def test_long_tables_are_shortened_to_fit_a_pull_request_only_on_request():
     assert to_markdown(document).count("x" * 400) == 1000
     text = to_markdown(document, shorten=True)
     assert 40_000 < len(text) < 65_536
-    assert "Another 900 rows are in report.html." in text and text.endswith("end\n")
+    assert "leaves out 900 of this table's 1,000 rows. See report.html." in text
+    assert text.endswith("end\n")
+
+
+def test_an_essential_table_is_the_last_to_lose_rows_and_a_total_is_never_lost():
+    def shortened(rows):
+        essential = TextTable("Changes", ["entry"], [["é" * 50]] * rows, essential=True)
+        other = TextTable("Other", ["entry"], [*[["x" * 100]] * 999, ["all"]], totalled=True)
+        return to_markdown(Document("t", [essential, other]), shorten=True)
+
+    assert shortened(500).count("é" * 50) == 500
+    text = shortened(2_000)
+    kept = text.count("é" * 50)
+    assert 64_000 < len(text.encode()) <= 65_000 and "| all |" in text
+    assert f"leaves out {2_000 - kept:,} of this table's 2,000 rows" in text
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        ["<" * 70_000],
+        [Bullets(["item" * 10] * 2_000)],
+        [TextTable("Wide", ["a"], [["x" * 70_000]], essential=True)],
+        [TextTable("One of many", ["a"], [["x" * 100]])] * 2_000,
+        ["A paragraph." * 10] * 1_000,
+    ],
+)
+def test_any_document_fits_a_pull_request_and_says_where_the_rest_is(blocks):
+    text = to_markdown(Document("t", ["The summary."], [Section("s", blocks)]), shorten=True)
+    assert len(text.encode()) <= 65_000 and "The summary." in text and "See report.html." in text
+
+
+def test_a_long_table_is_folded_and_is_still_a_table():
+    def tags(rows):
+        html = as_github_shows_it(Document("t", [TextTable("</details>", ["a"], [["1"]] * rows)]))
+        return [tag for tag, _ in Page(html).tags if tag in ("details", "table")]
+
+    assert (tags(12), tags(13)) == (["table"], ["details", "table"])
+
+
+def test_markdown_mentions_nobody_and_links_no_issue():
+    assert not re.search(r"@\w|#\d", as_github_shows_it(Document("t", ["@someone fixes #12"])))
 
 
 def test_a_greppable_table_keeps_each_row_on_one_line_in_a_pipe(monkeypatch, capsys):
@@ -112,6 +153,8 @@ def test_a_table_fits_any_terminal_and_breaks_no_number(width, monkeypatch, caps
     assert max(map(len, lines)) <= width
     assert set(" ".join(numbers).split()) <= set(" ".join(lines).replace(",", " ").split())
     assert (KEY in "".join(lines)) >= (width == 200)
+    words = set(re.split(r"[ ,]", " ".join(lines)))
+    assert words >= {*KEY.split(","), "regresses_on_other_stack"}
 
 
 @pytest.mark.parametrize("values", [[1], [0.99, 1.01], [0.8, 2.8], [1, 9], [0.002, 3e5]])

@@ -29,14 +29,26 @@ def rendered(document):
     return MarkdownIt("commonmark").enable("table").render(to_markdown(document))
 
 
-def test_it_opens_with_the_kernels_and_every_stacks_triton_and_ends_with_the_recheck(report):
+def test_it_opens_with_a_summary_and_then_what_needs_attention_and_what_changed(report):
     lead = to_markdown(report.document).split("\n## ")[0].splitlines()
-    assert lead[2].startswith("- Kernels: sim.py")
+    assert "22 tuned and 7 inherited (left as before). The tuned entries are 1.2" in lead[2]
+    assert "The files hold 30 entries, of which 22 changed." in lead[2]
     assert "- Stack main: Triton 3.0, torch 2.0, Python 3.12.0" in lead
     assert "- Stack other: Triton 3.1, torch 2.0, Python 3.12.0" in lead
-    assert "22 tuned and 7 inherited. Copied whole: 1 other table, with 1 entry." in lead[-1]
-    assert list(parts(report))[-1] == "Recheck it"
-    assert parts(report)["Routing changes"].strip().startswith("None.")
+    assert list(parts(report))[:3] == ["Needs attention", "Changed entries", "Recheck it"]
+    assert parts(report)["Routing changes"].strip() == "No shape will run another kernel."
+
+
+@pytest.mark.parametrize(
+    ("donor_us", "row"),
+    [
+        (100, "| TILE=0 | TILE=1 | 100.0 | 50.0 | 2.00 |"),
+        ("wrong_result", "so there was no time to beat | – | 50.0 | – |"),
+    ],
+)
+def test_a_changed_entry_has_its_old_and_new_config_and_times(tmp_path, donor_us, row):
+    made = Simulation(tmp_path, Card(tiles(donor_us, 50, 80), noise=0)).run()
+    assert parts(Report(made.results()))["Changed entries"].count(row) == 2
 
 
 def test_only_entries_that_main_would_accept_failed_on_another_stack_alone(report):
@@ -45,7 +57,7 @@ def test_only_entries_that_main_would_accept_failed_on_another_stack_alone(repor
     ]
     gains = re.findall(r"stack 'other'.*\| ([0-9.]+) \|", parts(report)["Rejections"])
     assert list(map(float, gains)) == pytest.approx([1.5, 2 + 0.8 * math.sin(103)], rel=0.02)
-    assert "| below_bar | its median gain is under the bar | 2 |" in parts(report)["Rejections"]
+    assert re.search(r"below_bar \| .* under the bar.* \| 2 \|", parts(report)["Rejections"])
 
 
 def test_measured_and_insufficient_is_told_from_not_measured(report):
@@ -58,10 +70,10 @@ def test_measured_and_insufficient_is_told_from_not_measured(report):
     }
     assert [each["family"] for each in found["not_measured"]] == ["sim", "sim", "untouched"]
     said = parts(report)["What is not claimed"]
-    assert "Wholly inherited families: untouched." in said
-    assert "Unreachable families: conv_3x3_nchw (its routing table is left out" in said
-    assert "Buckets that no look-up reaches: sim M_LEQ_100." in said
-    assert "flatters" not in said
+    assert "These families have no changed entry: untouched." in said
+    assert "No look-up reaches these families: conv_3x3_nchw (its routing table is not" in said
+    assert "No look-up reaches these buckets: sim M_LEQ_100." in said
+    assert "flatters" not in to_markdown(report.document)
 
 
 def test_each_bucket_has_its_evidence_and_a_vote_claims_no_gain(report):
@@ -140,8 +152,8 @@ def test_a_new_architecture_of_aiters_gets_its_edits_and_a_follow_up_does_not(tm
     results = made.results()
     assert "Edits for AITER" not in parts(Report(results))
     results.state.kernels = replace(results.state.kernels, name="aiter")
-    title, edits = list(parts(Report(results)).items())[-1]
-    assert title == "Edits for AITER" and "Add sim_1 to SUPPORTED_ARCHS" in edits
+    edits = parts(Report(results))["Edits for AITER"]
+    assert "Add sim_1 to SUPPORTED_ARCHS" in edits
     assert "layout document" in edits
     write_donor(tmp_path / "next", {"sim": {"shapes": {"M=100": DONOR}}}, "now")
     results = Simulation(tmp_path / "next", more='base = "now"').run().results()
@@ -190,10 +202,10 @@ def test_a_loss_that_a_withdrawal_or_a_lax_rule_lets_through_is_named(tmp_path):
     card = Card(cost, dtypes=("fp16", "bf16"), noise=0)
     made = Simulation(tmp_path, card, more=OTHER).run().confirm([], ["other"])
     said = parts(Report(made.results()))
-    assert "| sim shapes\\[M=100\\] | 0.800 on stack 'other'" in said["Rejections"]
-    assert "Tuned only because a stack was withdrawn: sim shapes" in said["What is not claimed"]
+    assert "| sim shapes\\[M=100\\] | the gain is 0.800 on stack 'other'" in said["Rejections"]
+    assert "tuned only because a stack was withdrawn: sim shapes" in said["Needs attention"]
     said = parts(Report(made.results(Rule("plain"))))
-    assert "for M=1000 bf16 on stack 'main': 0.800" in said["What is not claimed"]
+    assert "for M=1000 bf16 on stack 'main': 0.800" in said["Needs attention"]
     assert "no case on another stack" in said["Noise"]
 
 

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from tunecamp import codec
+from tunecamp.campaign.changes import Cause, causes, changed_entries
 from tunecamp.campaign.entry_check import EntryCheck
 from tunecamp.campaign.results import Results
 from tunecamp.campaign.source import mismatch_with
@@ -33,10 +34,14 @@ class RecordsAudit:
     """The number of entries that differ from the donor's and that the records support."""
     confirmed: int
     """The number of those entries that have a confirmed gain."""
+    tuned: int
+    """The number of entries that the campaign tuned, in the tables that were audited."""
+    changed_by_cause: dict[Cause, int]
 
     def to_json(self) -> dict[str, Any]:
         counts = {"supported": self.supported, "confirmed": self.confirmed}
-        return {**self.audit.to_json(), "records": {"rule": asdict(self.rule), **counts}}
+        records = {"rule": asdict(self.rule), **counts, "changed_by_cause": self.changed_by_cause}
+        return {**self.audit.to_json(), "records": records}
 
 
 def audit_with_records(
@@ -81,14 +86,17 @@ def audit_with_records(
         result.problems += _check_manifest(manifest, claimed.so_far.manifest)
     if (base := records.state.base) and not from_base:
         message = (
-            f"Gains are over the base {base.name} (hash {base.sha256}), not over this donor. Give "
-            "the tables that ship today as --donor, to see that they are that base."
+            f"The gains were measured against the base {base.name} (hash {base.sha256}), and not "
+            "against this donor. Give the tables that ship today as --donor, so that the audit can "
+            "check that they are that base."
         )
         (result.problems if least else result.notes).append(Finding("base", _EVERY_FAMILY, message))
     noted = {f"{note.family}: {note.message}" for note in result.notes}
     result.notes += [Finding("caveat", _EVERY_FAMILY, n) for n in results.notes if n not in noted]
     result.notes += entry_check.notes
-    return RecordsAudit(result, rule, entry_check.supported, entry_check.confirmed)
+    tuned = sum(v.status == "tuned" and v.entry.table in tables.tables for v in results.shipping)
+    by_cause = causes(changed_entries(results, tables, donor))
+    return RecordsAudit(result, rule, entry_check.supported, entry_check.confirmed, tuned, by_cause)
 
 
 def _check_reports(results: Results, found: Audit) -> None:
@@ -98,7 +106,7 @@ def _check_reports(results: Results, found: Audit) -> None:
             how = "describes other" if stamp else "is of format 1, and may describe other"
             message = (
                 f"{path.name} {how} verdicts than the record folder's tables have now. "
-                "`tunecamp emit-tables` renews it."
+                "Run `tunecamp emit-tables` to write it again."
             )
             findings = found.problems if stamp else found.notes
             findings.append(Finding("outdated_report", _EVERY_FAMILY, message))

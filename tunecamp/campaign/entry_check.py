@@ -78,7 +78,7 @@ class EntryCheck:
         changed = int(config is not None and not same_value(config, theirs))
         if same_value(config, self._current_config(table, entry)):
             problem = verdict and _why_must_change(verdict, table)
-            remark = "is the frozen base's, and these records show no gain for it"
+            remark = "was already in the base, and these records show no gain for it"
         elif claim is None or not same_value(config, claim.config):
             problem, remark = _why_unsupported(config, verdict, claim), ""
         else:
@@ -121,7 +121,7 @@ class EntryCheck:
                 return "was timed on no shapes that reach it"
             failure = self._results.state.pick(plan).donor_failure
             if failure and (plan.family, config_id(plan.donor)) not in self._invalid_configs:
-                return "claims that the donor's config fails, and no row shows that"
+                return "claims that the donor's config fails, and no measurement shows that"
         return None
 
     @cached_property
@@ -205,9 +205,11 @@ def _why_unsupported(config: Config | None, verdict: Verdict | None, claim: Deci
     if config is None:
         return "is missing, and nothing in the records says that it should go"
     if claim and claim.status == DROPPED:
-        return f"is pinned, and its route did not win: {claim.reason}"
+        return f"is in the routing table, though its route did not win: {claim.reason}"
     if verdict is None:
         return "is not among the entries that the records measure"
     if verdict.status == "tuned":
         return "holds another config than the records confirm"
-    return f"is {verdict.status} by the records: {verdict.reason} ({verdict.detail})"
+    return (
+        f"has changed, but is {verdict.status} by the records: {verdict.reason} ({verdict.detail})"
+    )

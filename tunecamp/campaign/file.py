@@ -102,7 +102,7 @@ class Campaign:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise InputError(
                 f"{path}: this is not valid TOML: {cause}.",
-                "Correct it. Write Windows paths with / or in 'single quotes'.",
+                "Fix the syntax at that place. Write Windows paths with / or in 'single quotes'.",
             ) from error
         return cls(path, codec.load(Contents, data, str(path)))
 
@@ -141,7 +141,9 @@ class Campaign:
         adapter, given = kernels.adapter, self.contents.options
         if adapter.options_type is None:
             if given:
-                raise self.fault("these kernels take no [options].", "Remove that table.")
+                raise self.fault(
+                    "these kernels take no [options].", "Remove [options] from the file."
+                )
             return kernels
         options: object = codec.load(adapter.options_type, given, str(self.path), "options")
         try:

@@ -109,7 +109,8 @@ class Results:
         before = current_tables(self.donor, self.base)
         if unknown := {entry.table for entry in self.state.entries} - before.tables.keys():
             raise InputError(
-                f"{self.records.folder}: campaign.json names {min(unknown)}, which is not frozen.",
+                f"{self.records.folder}: campaign.json names {min(unknown)}, and the "
+                "folder's copy of the old tables lacks it.",
                 "Restore it from a copy, or start again in another folder with --records.",
             )
         return before
@@ -156,12 +157,15 @@ class Results:
         notes += past_wrong_results(self.state, wrong_results, self.shipping)
         if self.state.routes and not self.routed_keys:
             notes.append(
-                "Routing was timed with other configs, and is not used. Run `route` again."
+                "The routes were timed with other configs than the tables now hold, so their "
+                "results are not used. Run `route` again."
             )
         elif not self.routed_keys:
             unused = {e.table for e in self.state.entries if not e.new and self.left_out(e)}
             notes += [
-                f"{table} is left out until `route` has measured it." for table in sorted(unused)
+                f"The table {table} decides which kernel runs, so it is not written until `route` "
+                "has measured it."
+                for table in sorted(unused)
             ]
         shipped = self.base.tables if self.base else {}
         notes += [
@@ -182,13 +186,13 @@ class Results:
         counting = [r.number for r in self.rows if (r.setup, r.family, r.problem) in planned]
         if len(unused := made[~made.number.isin(counting)]):
             yield (
-                f"{len(unused)} confirming measurements have no say, on Triton "
-                f"{', '.join(unused.triton.unique())}: their stack or case was withdrawn, or they "
+                f"{len(unused)} confirming measurements no longer count, on Triton "
+                f"{', '.join(unused.triton.unique())}. Their stack or case was withdrawn, or they "
                 "were made again."
             )
         if self.let_through:
             yield (
-                "Tuned only because a stack was withdrawn: "
+                "These entries are tuned only because a stack was withdrawn: "
                 f"{'; '.join(f'{v.entry.id} ({v.detail})' for v in self.let_through)}."
             )
 
@@ -234,8 +238,8 @@ class Results:
             raise CheckError(
                 f"No config works for {len(broken)} of the entries, so no table can be shipped. "
                 f"For {broken[0].entry.id}, {broken[0].detail}.",
-                "Correct the kernel or widen [space]. If the machine was at fault, run the "
-                "campaign again with --retry-failed.",
+                "Fix the kernel, or add values under [space] in the campaign file. If the machine "
+                "was at fault, run the campaign again with --retry-failed.",
             )
         return self.so_far
 
@@ -259,7 +263,10 @@ class Results:
         """Writes the tables to `out` or else the record folder, and returns the manifest's path."""
         frozen = [(self.records.folder / role).resolve() for role in ("donor", "base")]
         if out and any(out.resolve().is_relative_to(folder) for folder in frozen):
-            raise InputError(f"{out} holds the records' frozen tables.", "Choose another folder.")
+            raise InputError(
+                f"{out} holds the records' frozen tables, which gains are measured against.",
+                "Give --out another folder.",
+            )
         manifest = write(self.emitted(), out or self.tables_folder, force=force, kept=self.base)
         self._current_manifest = self._read_manifest()
         return manifest

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tunecamp import codec
-from tunecamp.cli.options import AsJson
+from tunecamp.cli.options import AsJson, Verbose
 from tunecamp.cli.output import print_answer
 from tunecamp.errors import InputError
 from tunecamp.settings import Rule
@@ -19,12 +20,18 @@ if TYPE_CHECKING:
     from tunecamp.tables.audit import Audit
 
 
+def _threshold(what: str, name: str) -> Any:
+    """An option that sets one of the thresholds which --rule demands."""
+    return typer.Option(help=f"With --rule: {what} to accept. [default: {getattr(Rule(), name)}]")
+
+
 def audit_donor(
     tables: Annotated[
         str | None,
         typer.Argument(
             metavar="TABLES",
-            help="One architecture: its folder, a flat prefix, a file, or REPO@REV:ARCH. "
+            help="The tables of one architecture: their folder, the prefix of their names, one "
+            "file, or REPO@REV:ARCH. "
             "[default: <records>/tables]",
         ),
     ] = None,
@@ -48,12 +55,14 @@ def audit_donor(
         str | None,
         typer.Option(
             metavar="strict|plain",
-            help="With --records: demand at least this rule, with its usual thresholds.",
+            help="With --records: fail unless every changed entry meets at least this rule.",
         ),
     ] = None,
-    min_gain: Annotated[
-        float | None, typer.Option(help="With --rule: demand at least this gain.")
-    ] = None,
+    min_gain: Annotated[float | None, _threshold("the least gain", "min_gain")] = None,
+    max_loss: Annotated[float | None, _threshold("the greatest loss", "max_loss")] = None,
+    repeats: Annotated[int | None, _threshold("the fewest repeats", "repeats")] = None,
+    controls: Annotated[int | None, _threshold("the fewest controls", "controls")] = None,
+    min_votes: Annotated[int | None, _threshold("the fewest votes", "min_votes")] = None,
     kernels: Annotated[
         list[str] | None,
         typer.Option(
@@ -62,22 +71,30 @@ def audit_donor(
             "source that was measured. May be repeated, to add a library's folder.",
         ),
     ] = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check that tables keep their donor's structure and, where not tuned, its bytes."""
+    """Check that new tables differ from the old ones only where they should."""
     from tunecamp.report.findings import findings
     from tunecamp.tables import read_tables
     from tunecamp.tables.audit import audit, read_manifest
 
-    if min_gain is not None and rule is None:
-        raise InputError("--min-gain raises the bar of a rule, and none is named.", "Add --rule.")
+    thresholds = {"min_gain": min_gain, "max_loss": max_loss, "min_votes": min_votes}
+    thresholds |= {"repeats": repeats, "controls": controls}
+    demanded = {name: value for name, value in thresholds.items() if value is not None}
+    if demanded and rule is None:
+        raise InputError(
+            f"--{next(iter(demanded)).replace('_', '-')} sets a threshold of a rule, and no rule "
+            "is named.",
+            "Add --rule strict, or --rule plain.",
+        )
     checked: Audit | RecordsAudit
     if records is not None:
         from tunecamp.campaign.audit import audit_with_records
         from tunecamp.store.records import Records
 
         stored = Records(records)
-        own_donor, least = stored.donor(), None if rule is None else _rule(rule, min_gain)
+        own_donor, least = stored.donor(), None if rule is None else _rule(rule, demanded)
         given, manifest = (tables, manifest) if tables else _emitted(records, manifest)
         subject, before = read_tables(given), read_tables(donor) if donor else own_donor
         declarations = read_manifest(manifest) if manifest else None
@@ -88,7 +105,10 @@ def audit_donor(
             "Name their folder with --records.",
         )
     elif rule is not None:
-        raise InputError("A rule needs samples to judge.", "Name their folder with --records.")
+        raise InputError(
+            "--rule judges the raw samples, and none are given.",
+            "Name the record folder that holds them with --records.",
+        )
     elif tables is None or donor is None:
         missing = "TABLES" if tables is None else "--donor"
         raise InputError(f"{missing} is missing.", "Give TABLES and --donor, or --records DIR.")
@@ -96,14 +116,13 @@ def audit_donor(
         declarations = read_manifest(manifest) if manifest else None
         checked = audit(read_tables(tables), read_tables(donor), declarations)
     document = checked.to_json()
-    print_answer(as_json, document, findings(checked))
+    print_answer(as_json, document, findings(checked, verbose=verbose))
     if not document["ok"]:
         raise typer.Exit(1)
 
 
-def _rule(name: str, min_gain: float | None) -> Rule:
-    demand = {"name": name} | ({} if min_gain is None else {"min_gain": min_gain})
-    return codec.load(Rule, demand, "The rule's options")
+def _rule(name: str, thresholds: Mapping[str, object]) -> Rule:
+    return codec.load(Rule, {"name": name, **thresholds}, "The rule's options")
 
 
 def _emitted(records: Path, manifest: Path | None) -> tuple[str | Path, Path | None]:

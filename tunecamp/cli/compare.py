@@ -22,14 +22,17 @@ _TIMINGS_BAND = "5%"
 _MEASURED_BAND = "2%"
 
 FamilyName = Annotated[
-    str | None, typer.Option("--family", metavar="NAME", help="For each arm that names none.")
+    str | None,
+    typer.Option(
+        "--family", metavar="NAME", help="The family of kernels, unless the config names one."
+    ),
 ]
 KernelsName = Annotated[
     str | None,
     typer.Option(
         "--kernels",
         metavar="MODULE|FILE",
-        help="In place of a campaign file. [default: the bundled kernels]",
+        help="The kernels, if no campaign file names them. [default: the bundled kernels]",
     ),
 ]
 
@@ -44,28 +47,33 @@ def compare(
         Path | None,
         typer.Argument(metavar="FILE", help="A comparison file, or a campaign file."),
     ] = None,
-    baseline: Annotated[str | None, _arm("What is there today.")] = None,
-    candidate: Annotated[str | None, _arm("What would replace it.")] = None,
-    reference: Annotated[str | None, _arm("A third to set beside both, such as torch.")] = None,
+    baseline: Annotated[str | None, _arm("The config or kernels that are used today.")] = None,
+    candidate: Annotated[
+        str | None, _arm("The config or kernels that would replace the baseline.")
+    ] = None,
+    reference: Annotated[str | None, _arm("Also time this for comparison, such as torch.")] = None,
     shapes: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A shape list. May be repeated.")
     ] = None,
     family: FamilyName = None,
     kernels: KernelsName = None,
     timings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Analyse this table; measure nothing.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Analyse this table of timings, and measure nothing."),
     ] = None,
     band: Annotated[
         str | None,
         typer.Option(
             metavar="PERCENT",
-            help=f"Smaller changes are neutral. "
+            help=f"A change smaller than this counts as no change. "
             f"[default: {_MEASURED_BAND}; for --timings, {_TIMINGS_BAND}]",
         ),
     ] = None,
     predicate: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Where the candidate would run, as in 'K >= 96'."),
+        typer.Option(
+            metavar="TEXT", help="Use the candidate only for these shapes, as in 'K >= 96'."
+        ),
     ] = None,
     fail_on_regression: Annotated[
         bool, typer.Option("--fail-on-regression", help="Exit 1 if a shape regresses or fails.")
@@ -82,7 +90,10 @@ def compare(
     as_json: AsJson = False,
     better: Annotated[
         str | None,
-        typer.Option(metavar="lower|higher", help="With --timings, where no unit says which."),
+        typer.Option(
+            metavar="lower|higher",
+            help="With --timings: which values are better, if no unit shows it.",
+        ),
     ] = None,
     section: Annotated[
         list[str] | None,
@@ -99,7 +110,8 @@ def compare(
     values: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN", help="With --timings: the results, where each row is of one arm."
+            metavar="COLUMN",
+            help="With --timings: the column of results, if each row holds only one.",
         ),
     ] = None,
 ) -> None:

@@ -27,14 +27,14 @@ def init(
     donor: Annotated[
         str | None,
         typer.Option(
-            help="The tables to start from, named as for audit-donor. "
+            help="The tables to start from, such as the folder of a similar card. "
             "[default: bundled:portable, or kernels:default for other kernels]",
         ),
     ] = None,
     kernels: Annotated[
         str | None,
         typer.Option(
-            help="A module, a .py file or aiter:PATH. "
+            help="The kernels to tune: a module, a .py file or aiter:PATH. "
             "[default: the AITER checkout that holds the donor, or else tunecamp_kernels]",
         ),
     ] = None,
@@ -48,9 +48,12 @@ def init(
     ] = None,
     tp: Annotated[int, typer.Option(min=1, help="With --model: the tensor-parallel size.")] = 1,
     ep: Annotated[int, typer.Option(min=1, help="With --model: the expert-parallel size.")] = 1,
-    name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The campaign's name. [default: the file's name]")
+    ] = None,
     families: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="[default: all]")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Tune only these families of kernels. [default: all]"),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

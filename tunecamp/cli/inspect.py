@@ -12,16 +12,22 @@ from tunecamp.cli.output import print_answer
 
 
 def inspect(
-    shape: Annotated[str, typer.Option(metavar="KEY", help="Sizes, as in M=64,N=128,K=256.")],
+    shape: Annotated[
+        str, typer.Option(metavar="KEY", help="The shape's sizes, as in M=64,N=128,K=256.")
+    ],
     arms: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="ARM...", help="Such as 'BLOCK_M=64 num_warps=8'. [default: the table's]"
+            metavar="ARM...",
+            help="One or two configs, such as 'BLOCK_M=64 num_warps=8'. [default: the table's]",
         ),
     ] = None,
     family: FamilyName = None,
     target: Annotated[
-        str, typer.Option(metavar="ARCH", help="sm_90, gfx942, gfx950 or gfx1101.")
+        str,
+        typer.Option(
+            metavar="ARCH", help="The GPU to compile for: sm_90, gfx942, gfx950 or gfx1101."
+        ),
     ] = "sm_90",
     campaign: Annotated[
         Path | None,
@@ -31,7 +37,9 @@ def inspect(
     counters: Annotated[
         bool, typer.Option("--counters", help="Also count executed instructions with ncu.")
     ] = False,
-    device: Annotated[int, typer.Option(min=0, metavar="INDEX", help="The GPU to count on.")] = 0,
+    device: Annotated[
+        int, typer.Option(min=0, metavar="INDEX", help="With --counters: the GPU to run on.")
+    ] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each kernel's disassembly here.")
     ] = None,

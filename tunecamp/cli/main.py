@@ -13,10 +13,14 @@ import typer
 
 import tunecamp
 from tunecamp.cli import audit, compare, init, inspect, measure, results, shapes
+from tunecamp.cli.help import CommandsByJob
 from tunecamp.errors import InterruptError, TunecampError
 
 app = typer.Typer(
-    help="Retune a neighbouring GPU's Triton config tables, with claims that a reviewer can check.",
+    cls=CommandsByJob,
+    help="Tune Triton kernels ahead of time, and write their configs to tables with evidence that "
+    "a reviewer can check. To see a whole campaign, with or without a GPU, try `tunecamp run`.",
+    epilog="`tunecamp COMMAND --help` lists a command's options.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -25,11 +25,15 @@ def _device(value: str | None) -> str | None:
 CampaignFile = Annotated[Path, typer.Argument(metavar="CAMPAIGN", help="The campaign's TOML file.")]
 MaybeCampaignFile = Annotated[
     Path | None,
-    typer.Argument(metavar="CAMPAIGN", help="The campaign's TOML file; or give only --records."),
+    typer.Argument(metavar="CAMPAIGN", help="The campaign's TOML file, or its record folder."),
 ]
 RecordsFolder = Annotated[
     Path | None,
-    typer.Option("--records", metavar="DIR", help="The record folder. [default: records/<name>]"),
+    typer.Option(
+        "--records",
+        metavar="DIR",
+        help="The folder of the campaign's measurements. [default: records/<name>]",
+    ),
 ]
 Device = Annotated[
     str | None,
@@ -37,7 +41,7 @@ Device = Annotated[
         "--device",
         metavar="INDEX|cpu",
         callback=_device,
-        help="Which GPU, or cpu for Triton's interpreter. [default: 0]",
+        help="The GPU's index, or cpu for Triton's interpreter. [default: 0]",
     ),
 ]
 Devices = Annotated[
@@ -55,15 +59,21 @@ Stacks = Annotated[
     typer.Option(
         "--stacks",
         metavar="A,B",
-        help="Other stacks: names from the campaign file, or interpreters' paths. "
+        help="Also confirm in these Python environments. Give their names in the campaign "
+        "file, or the paths of their interpreters. "
         "[default: all in the file]",
     ),
 ]
 RetryFailed = Annotated[
     bool,
-    typer.Option("--retry-failed", help="Try earlier failures again, other than wrong results."),
+    typer.Option(
+        "--retry-failed", help="Try the configs that failed again, unless they gave wrong results."
+    ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Print every table and every warning in full.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as one JSON document.")]
 
 
 @dataclass(frozen=True)

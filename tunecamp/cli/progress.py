@@ -10,15 +10,29 @@ from rich.text import Text
 
 from tunecamp.progress import Progress
 from tunecamp.render.text import duration
+from tunecamp.report.attention import kind_of
 
 _LINE_INTERVAL_S = 10.0
+
+
+class _WarningsOnce:
+    """Lets only the first warning of each kind through. The command's summary counts the rest."""
+
+    def __init__(self) -> None:
+        self._seen: set[str | None] = set()
+
+    def is_new(self, text: str) -> bool:
+        kind = kind_of(text)
+        new = kind is None or kind not in self._seen
+        self._seen.add(kind)
+        return new
 
 
 class ProgressLines(Progress):
     """Prints a line when a task ends and every few seconds until then, which suits a log."""
 
     def __init__(self, console: Console) -> None:
-        self._console = console
+        self._console, self._warnings = console, _WarningsOnce()
         self._title, self._total, self._done = "", 0, 0
         self._began = self._printed = 0.0
 
@@ -38,14 +52,15 @@ class ProgressLines(Progress):
             self.note(f"{count}, about {duration(left_s)} left")
 
     def note(self, text: str) -> None:
-        self._console.print(Text(text), soft_wrap=True)
+        if self._warnings.is_new(text):
+            self._console.print(Text(text), soft_wrap=True)
 
 
 class ProgressBars(Progress):
     """Draws a bar for each task, which needs a terminal."""
 
     def __init__(self, bars: rich.progress.Progress) -> None:
-        self._bars = bars
+        self._bars, self._warnings = bars, _WarningsOnce()
 
     def begin(self, title: str, total: int) -> None:
         self._task = self._bars.add_task(title, total=total)
@@ -54,7 +69,8 @@ class ProgressBars(Progress):
         self._bars.advance(self._task)
 
     def note(self, text: str) -> None:
-        self._bars.console.print(Text(text, "yellow"))
+        if self._warnings.is_new(text):
+            self._bars.console.print(Text(text, "yellow"))
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 """The work of the commands in `results`, which load this module only when they run."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
-from itertools import chain
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,36 +18,44 @@ from tunecamp.campaign.source import edit_since_tuning
 from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
 from tunecamp.errors import InputError
-from tunecamp.render.document import DocumentPart, Section, Styled
+from tunecamp.render.document import Block, Bullets, Commands, Styled
 from tunecamp.report import output
-from tunecamp.report.findings import findings
+from tunecamp.report.attention import concerns, only_informs
+from tunecamp.report.closing import audit_command
+from tunecamp.report.findings import audit_verdict, problems_in_brief
 from tunecamp.report.overview import overview
+from tunecamp.report.screen import screen
 from tunecamp.report.sections import Report
 from tunecamp.report.summary import summarise
 from tunecamp.settings import Rule
 from tunecamp.store.records import Records
-from tunecamp.tables.audit import read_manifest
+from tunecamp.tables.audit import Audit, read_manifest
 from tunecamp.tables.read import name_within, read_tables
 
 
-def print_status(campaign: Path | None, folder: Path | None, as_json: bool) -> None:
+def print_status(
+    campaign: Path | None, folder: Path | None, as_json: bool, verbose: bool = False
+) -> None:
     """Prints how far a campaign has come, and the command that takes it further."""
     campaign, records = _open(campaign, folder)
-    summary = _with_warnings(summarise(Results(records)), _edit_warnings(campaign, records))
-    _print_summary(summary, _next_command(summary["next_stage"], campaign, records), as_json)
+    results = Results(records)
+    summary = _with_warnings(summarise(results), _edit_warnings(campaign, records))
+    following = _next_command(results, campaign)
+    _print_summary(summary, _detail_command(campaign, records, verbose), following, as_json)
 
 
-def write_report(campaign: Path | None, folder: Path | None, as_json: bool) -> None:
+def write_report(
+    campaign: Path | None, folder: Path | None, as_json: bool, verbose: bool = False
+) -> None:
     """Writes the report of a confirmed campaign, and prints its summary."""
     campaign, records = _open(campaign, folder)
     results = Results(records)
     results.require_confirmed()
-    report = Report(results)
-    text, page = _write_report(report, warnings := _edit_warnings(campaign, records))
-    summary = _with_warnings(report.summary, warnings)
-    summary |= {"report": str(text), "html": str(page)}
-    following = _next_command(results.next_stage, None, records)
-    _print_summary(summary, following, as_json, f"Report: {text}, {page}")
+    report = Report(results, warnings := _edit_warnings(campaign, records))
+    text, page = _write_report(report)
+    summary = _with_warnings(report.summary, warnings) | {"report": str(text), "html": str(page)}
+    following = _next_command(results, None)
+    _print_summary(summary, _detail_command(campaign, records, verbose), following, as_json)
 
 
 def emit(
@@ -68,7 +75,7 @@ def emit(
     warnings = _edit_warnings(campaign, records)
     if outdated:
         own = results if results.rule == results.folder_rule else Results(records)
-        text, page = _write_report(Report(own), warnings)
+        text, page = _write_report(Report(own, warnings))
         typer.echo(f"The report was outdated, and is written again: {text}, {page}", err=True)
     if file and (served := read_back(file, results.state, manifest.parent)):
         typer.echo(f"The library's own loader serves all {served} entries.", err=True)
@@ -80,11 +87,13 @@ def emit(
         )
     summary = _with_warnings(summarise(results), warnings)
     summary.update(next_stage="audit-donor", tables=str(manifest.parent), manifest=str(manifest))
-    named = (name_within(out, results.emitted().tables), "--manifest", manifest) if out else ()
-    following = _next_command("audit-donor", None, records, *named)
+    following = audit_command(results, records.folder)
+    if out:
+        named = name_within(out, results.emitted().tables), "--manifest", manifest
+        following += " " + shlex.join(map(str, named))
     if file and not out and (lines := deploy(file, manifest.parent)):
         summary["to_load"] = lines
-    _print_summary(summary, following, as_json, f"Tables: {manifest.parent}")
+    _print_summary(summary, _detail_command(campaign, records), following, as_json)
 
 
 def emit_and_audit(campaign: Campaign, records: Records, as_json: bool) -> None:
@@ -93,7 +102,7 @@ def emit_and_audit(campaign: Campaign, records: Records, as_json: bool) -> None:
         results = Results(records, records.state.rule)
         manifest, _ = _write_tables(results)
         report = Report(results)
-        text, page = _write_report(report, [])
+        text, page = _write_report(report)
     folder = results.tables_folder
     read_back(campaign, records.state, folder)
     tables = read_tables(folder)
@@ -103,9 +112,10 @@ def emit_and_audit(campaign: Campaign, records: Records, as_json: bool) -> None:
     summary |= {name: str(path) for name, path in paths.items()}
     if checked.audit.ok and (lines := deploy(campaign, folder)):
         summary["to_load"] = lines
-    audit = Section("Audit", list(findings(checked, report.summary["notes"])))
-    written = f"Tables: {folder}", f"Report: {text}, {page}"
-    _print_summary(summary, _next_command("explain", None, records), as_json, audit, *written)
+    following = shlex.join(["tunecamp", "explain", "--records", str(records.folder)])
+    if not checked.audit.ok:
+        following = audit_command(results, records.folder)
+    _print_summary(summary, _detail_command(None, records), following, as_json, checked.audit)
     if not checked.audit.ok:
         raise typer.Exit(1)
 
@@ -127,10 +137,8 @@ def _write_tables(
     return manifest, bool(cleared)
 
 
-def _write_report(report: Report, warnings: list[str]) -> tuple[Path, Path]:
-    lead = [*(Styled(warning, "warning") for warning in warnings), *report.document.lead]
-    document = replace(report.document, lead=lead)
-    return output.write(report.results.records.folder, document, report.results.stamp)
+def _write_report(report: Report) -> tuple[Path, Path]:
+    return output.write(report.results.records.folder, report.document, report.results.stamp)
 
 
 def _edit_warnings(campaign: Path | None, records: Records) -> list[str]:
@@ -139,24 +147,65 @@ def _edit_warnings(campaign: Path | None, records: Records) -> list[str]:
     with suppress(InputError):  # The kernels may be missing, as these commands need only records.
         kernels = Campaign.read(campaign).kernels() if campaign else None
     edit = edit_since_tuning(records, kernels)
-    return [f"Warning: {edit} Run the campaign again."] if edit else []
+    return [f"{edit} Run the campaign again."] if edit else []
 
 
 def _with_warnings(summary: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     return {**summary, "kernels_changed": bool(warnings), "notes": [*summary["notes"], *warnings]}
 
 
-def _next_command(stage: str, campaign: Path | None, records: Records, *more: str | Path) -> str:
-    """The command line that runs `stage`. The stages that measure need the campaign file."""
-    if (campaign and stage != "audit-donor") or stage in ("sweep", "confirm", "route"):
-        more = (*more, campaign or "CAMPAIGN")
-    return shlex.join(map(str, ["tunecamp", stage, *more, "--records", records.folder]))
+def _next_command(results: Results, campaign: Path | None) -> str:
+    """The command line that runs the next stage. Those that measure need the campaign file."""
+    stage, folder = results.next_stage, results.records.folder
+    if stage == "audit-donor":
+        return audit_command(results, folder)
+    named = [campaign or "CAMPAIGN"] if campaign or stage != "emit-tables" else []
+    return shlex.join(map(str, ["tunecamp", stage, *named, "--records", folder]))
+
+
+def _detail_command(campaign: Path | None, records: Records, verbose: bool = False) -> str | None:
+    """The command line that prints every detail, or None if this command was asked to do so."""
+    words = ["tunecamp", "status", *filter(None, [campaign]), "--records", records.folder]
+    return None if verbose else shlex.join(map(str, [*words, "--verbose"]))
 
 
 def _print_summary(
-    summary: dict[str, Any], following: str, as_json: bool, *more: DocumentPart
+    summary: dict[str, Any],
+    detail: str | None,
+    following: str,
+    as_json: bool,
+    audit: Audit | None = None,
 ) -> None:
-    """Prints the campaign's overview, `more`, the next command, and how to load the tables."""
-    closing = map(Styled, [f"Next: {following}", *summary.get("to_load", ())])
-    parts = chain(overview(summary), more, closing)
-    print_answer(as_json, {**summary, "next": following}, parts)
+    """Prints the campaign's result, the files that were written, and the `following` command.
+
+    The result takes one screen, which names the command `detail`. If that is None, it is in full.
+    """
+
+    def parts() -> Iterator[Block]:
+        found = [*(problems_in_brief(audit) if audit else ()), *concerns(summary)]
+        closing = [*([_audit_line(audit, summary)] if audit else ()), *_written(summary)]
+        commands = [f"Next: {following}", *summary.get("to_load", ())]
+        if detail is None:
+            yield from overview(summary)
+            yield Bullets([note for note in summary["notes"] if only_informs(note)])
+            if warnings := [message for each in found for message in each.messages]:
+                yield from ("", Styled("Needs attention:", "warning"), Bullets(warnings))
+            yield from ("", *closing, Commands(commands))
+        else:
+            commands.insert(0, f"More detail: {detail}")
+            yield from screen(summary, found, [*closing, Commands(commands)])
+
+    print_answer(as_json, {**summary, "next": following}, parts(), wrap=detail is not None)
+
+
+def _audit_line(audit: Audit, summary: Mapping[str, Any]) -> Styled:
+    """The verdict of `run`'s audit, which compares with the donor even where there is a base."""
+    if audit.ok and summary["base"]:
+        return Styled("Audit passed.", "success")
+    return audit_verdict(audit)
+
+
+def _written(summary: Mapping[str, Any]) -> Iterator[Block]:
+    """Names the files that the command wrote."""
+    labels = {"tables": "Tables", "report": "Pull request's text", "html": "Page with charts"}
+    return (f"{label}: {summary[key]}" for key, label in labels.items() if key in summary)

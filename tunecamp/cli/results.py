@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tunecamp.cli.options import AsJson, MaybeCampaignFile, RecordsFolder, names
+from tunecamp.cli.options import AsJson, MaybeCampaignFile, RecordsFolder, Verbose, names
 from tunecamp.cli.output import print_answer
 
 
@@ -14,22 +14,29 @@ def emit_tables(
     campaign: MaybeCampaignFile = None,
     records: RecordsFolder = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write. [default: <records>/tables]")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the tables here. [default: <records>/tables]"),
     ] = None,
     rule: Annotated[
-        str | None, typer.Option(metavar="strict|plain", help="Decide again by this rule.")
+        str | None,
+        typer.Option(metavar="strict|plain", help="Make the verdicts again by this rule."),
     ] = None,
     min_gain: Annotated[
         float | None, typer.Option(help="The least gain to accept, such as 1.05.")
     ] = None,
     max_loss: Annotated[
-        float | None, typer.Option(help="The most that another stack may lose, such as 0.02.")
+        float | None,
+        typer.Option(help="The greatest loss to accept on another stack, such as 0.02."),
     ] = None,
     fallback: Annotated[
-        str | None, typer.Option(metavar="measured|vote|inherit", help="For buckets and `any`.")
+        str | None,
+        typer.Option(
+            metavar="measured|vote|inherit",
+            help="How to decide the entries that serve a range of shapes.",
+        ),
     ] = None,
     min_votes: Annotated[
-        int | None, typer.Option(help="The least majority that wins a vote.")
+        int | None, typer.Option(help="With --fallback vote: the fewest pins that must agree.")
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that tunecamp did not write.")
@@ -46,31 +53,38 @@ def emit_tables(
 
 
 def status(
-    campaign: MaybeCampaignFile = None, records: RecordsFolder = None, as_json: AsJson = False
+    campaign: MaybeCampaignFile = None,
+    records: RecordsFolder = None,
+    verbose: Verbose = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show how far a campaign has come, and what to run next."""
     from tunecamp.cli.reporting import print_status
 
-    print_status(campaign, records, as_json)
+    print_status(campaign, records, as_json, verbose)
 
 
 def report(
-    campaign: MaybeCampaignFile = None, records: RecordsFolder = None, as_json: AsJson = False
+    campaign: MaybeCampaignFile = None,
+    records: RecordsFolder = None,
+    verbose: Verbose = False,
+    as_json: AsJson = False,
 ) -> None:
     """Write the pull request's text and a page with charts, into the record folder."""
     from tunecamp.cli.reporting import write_report
 
-    write_report(campaign, records, as_json)
+    write_report(campaign, records, as_json, verbose)
 
 
 def explain(
     campaign: MaybeCampaignFile = None,
-    family: Annotated[str | None, typer.Option(help="Only this family.")] = None,
+    family: Annotated[str | None, typer.Option(help="Explain only this family of kernels.")] = None,
     entry: Annotated[
-        str | None, typer.Option(help="Say why this entry is what it is: any, M_LEQ_64 or a key.")
+        str | None,
+        typer.Option(help="Show the evidence for one entry, such as any, M_LEQ_64 or a key."),
     ] = None,
     shape: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Say which entry this shape resolves to.")
+        str | None, typer.Option(metavar="KEY", help="Show which entry serves this shape.")
     ] = None,
     m: Annotated[
         int | None, typer.Option(min=1, help="The shape's M, if the records cannot tell.")
@@ -99,12 +113,13 @@ def explain(
 def replay(
     campaign: MaybeCampaignFile = None,
     strategy: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="[default: race and protocol]")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="The strategies to try. [default: race,protocol]"),
     ] = None,
     records: RecordsFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run searches against a stored exhaustive sweep, and show how far their picks fall short."""
+    """Try search strategies on a stored exhaustive sweep, and show how close each comes."""
     from tunecamp import codec
     from tunecamp.campaign.file import Campaign
     from tunecamp.campaign.replay import replay

@@ -98,5 +98,7 @@ def _read_toml(path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(read_text(path, "comparison or campaign file"))
     except (ValueError, RecursionError) as error:
-        advice = "Give timings with --timings." if path.suffix.lower() == ".csv" else "Correct it."
+        advice = "Fix the syntax at that place, and run the command again."
+        if path.suffix.lower() == ".csv":
+            advice = "Give a table of timings with --timings."
         raise InputError(f"{path}: this is not valid TOML: {error}.", advice) from error

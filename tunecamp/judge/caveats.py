@@ -88,15 +88,22 @@ def _about_protocol(state: State, rule: Rule) -> Iterator[str]:
     if any(entry.cross_checked for entry in state.entries):
         yield CROSS_CHECKED
     if state.tuning.rounds is not None and len(state.confirming) == 1:
-        yield "One stack only: no gain was checked on other software."
+        yield (
+            "The campaign ran on only one stack, so no gain was checked on another release of "
+            "Triton or torch. To check, name a second Python environment with --stacks."
+        )
     if state.tuning.instrument.spacing == "back_to_back":
         yield BACK_TO_BACK
     if state.withdrawn_stacks:
-        yield f"Withdrawn, and with no say in verdicts: {'; '.join(state.withdrawn_stacks)}."
+        stacks = "; ".join(state.withdrawn_stacks)
+        yield f"These stacks were withdrawn, so their measurements do not count: {stacks}."
     if lax := concessions(rule):
-        yield f"The rule asks for less than the default: {'; '.join(lax)}."
+        yield (
+            "The rule asks for less than the default, so a gain is less certain. Its settings "
+            f"are {'; '.join(lax)}."
+        )
     if state.retried_up_to:
-        yield f"Failures up to row {state.retried_up_to} were tried again on request."
+        yield f"Earlier failures, up to row {state.retried_up_to}, were tried again on request."
 
 
 def _about_machine(state: State, claims: Sequence[Row]) -> Iterator[str]:
@@ -142,7 +149,10 @@ def _about_donor(state: State, verdicts: Sequence[Verdict]) -> Iterator[str]:
         if verdict.status == "inherited" and (suspicion := state.pick(verdict.entry).suspicion):
             kept.setdefault(suspicion, []).append(verdict.entry.id)
     for suspicion, entries in kept.items():
-        yield f"Inherited by {first_few(entries)} is {suspicion}."
+        yield (
+            f"The inherited entry {first_few(entries)} keeps a config that failed on another "
+            f"shape. The failure was of {suspicion}."
+        )
 
 
 def _about_losses(verdicts: Sequence[Verdict], rule: Rule) -> Iterator[str]:
@@ -156,4 +166,7 @@ def _about_losses(verdicts: Sequence[Verdict], rule: Rule) -> Iterator[str]:
     ]
     if losses:
         gain, where = min(losses)
-        yield f"Tuned entries that lose somewhere: {len(losses)}. The worst is {where}: {gain:.3f}."
+        yield (
+            f"Of the tuned entries, {len(losses)} can be slower than before in some case, which "
+            f"this rule allows. The worst is {where}: {gain:.3f}."
+        )

@@ -37,14 +37,18 @@ def _cross_checked(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdi
     checks = evidence.stack_checks(entry)
     if waiting := [stack for stack, row in checks.items() if row is None]:
         return Verdict(
-            entry, "pending", "not_confirmed", f"it is unchecked on stack '{waiting[0]}'"
+            entry, "pending", "not_confirmed", f"it has not been checked on stack '{waiting[0]}'"
         )
     failed = (row for row in checks.values() if row and row.status != "ok")
     if row := evidence.unsafe(entry.family, entry.donor) or next(failed, None):
         return Verdict(entry, "dropped", "no_trusted_config", _describe_failure(row.stack, row))
     if verdict.reason == "confirmed" or not pick.chosen:
         return verdict
-    rejected = f"; an unlisted one was rejected: {verdict.detail}" if verdict.failed else ""
+    rejected = (
+        f"; a config that the library does not list was rejected: {verdict.detail}"
+        if verdict.failed
+        else ""
+    )
     return Verdict(entry, "tuned", "fastest_listed", pick.chosen + rejected)
 
 
@@ -76,7 +80,9 @@ def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
     series = _series(entry, trials, evidence, rule)
     donor_failure = pick.donor_failure or _donor_failure(entry, trials)
     if donor_failure and (broken := [r for t in trials for r in t.made if r.status != "ok"]):
-        detail = f"{donor_failure}, and its rival: {_describe_failure(broken[0].stack, broken[0])}"
+        detail = (
+            f"{donor_failure}, and the candidate: {_describe_failure(broken[0].stack, broken[0])}"
+        )
         return Verdict(entry, "unresolved", "no_valid_config", detail)
     failed = [] if donor_failure else _unmeasured(trials) or failed_conditions(series, rule)
     accepted: Reason = "replaces_invalid_donor" if donor_failure else "confirmed"

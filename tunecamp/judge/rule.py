@@ -70,7 +70,7 @@ def failed_conditions(series: Sequence[Series], rule: Rule) -> list[Failed]:
     gains, noise = claim(series, TUNING_STACK)
     failed = list(_too_few_controls(series, rule)) if rule.name == "strict" else []
     if gains and min(gains) <= 1.0:
-        failed.append(Failed("repeat_not_faster", f"one repeat gained only {min(gains):.3f}"))
+        failed.append(Failed("repeat_not_faster", f"in one repeat the gain was {min(gains):.3f}"))
     if gains and (median := statistics.median(gains)) < (needed := bar(noise, rule)):
         failed.append(Failed("below_bar", f"the median gain {median:.3f} is under {needed:.3f}"))
     single_claim = sum(each.claimed and each.stack == TUNING_STACK for each in series) == 1
@@ -79,10 +79,12 @@ def failed_conditions(series: Sequence[Series], rule: Rule) -> list[Failed]:
         if each.median >= floor(each.noise, rule):
             continue
         if not tuning:
-            detail = f"{each.median:.3f} on stack '{each.stack}' for {each.case}"
+            detail = f"the gain is {each.median:.3f} on stack '{each.stack}' for {each.case}"
             failed.append(Failed("regresses_on_other_stack", detail))
         elif (rule.name == "strict" or not gains) and not (each.claimed and single_claim):
-            failed.append(Failed("regresses_in_other_case", f"{each.median:.3f} for {each.case}"))
+            failed.append(
+                Failed("regresses_in_other_case", f"the gain is {each.median:.3f} for {each.case}")
+            )
     return failed
 
 
@@ -121,6 +123,7 @@ def _too_few_controls(series: Sequence[Series], rule: Rule) -> Iterator[Failed]:
         if (controls := each.noise.controls if each.noise else 0) < rule.controls:
             yield Failed(
                 "too_few_controls",
-                f"its band has {controls} of {rule.controls} controls on stack '{each.stack}'",
+                f"the noise of such calls was measured in {controls} of {rule.controls} controls "
+                f"on stack '{each.stack}'",
             )
             return

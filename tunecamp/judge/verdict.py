@@ -28,23 +28,27 @@ Reason: TypeAlias = (
 )
 
 MEANINGS: dict[Reason, str] = {
-    "no_better_candidate": "the search found nothing faster than the donor's config",
-    "repeat_not_faster": "the candidate did not gain in every repeat",
-    "below_bar": "its median gain is under the bar",
-    "regresses_on_other_stack": "it loses on another stack",
-    "regresses_in_other_case": "it loses in another dtype, layout or held-out shape",
-    "invalid": "it fails to compile, launch or pass the check",
-    "invalid_on_other_stack": "it fails to compile, launch or pass the check on another stack",
-    "unsafe_on_other_shape": "it gave a wrong result, crashed or hung on another shape",
-    "too_few_controls": "the noise of its band is not known well enough",
+    "confirmed": "the candidate was faster in fresh measurements, and met the rule",
+    "voted": "it takes the config of most tuned pins, and was not timed itself",
+    "fastest_listed": "it takes the fastest of the configs that the library lists",
+    "replaces_invalid_donor": "the old config does not work here, so there was no time to beat",
+    "no_better_candidate": "the search found nothing faster than the old config",
+    "repeat_not_faster": "the candidate was no faster in at least one repeat",
+    "below_bar": "the candidate's gain is under the bar, the least that the rule accepts",
+    "regresses_on_other_stack": "the candidate is slower on another stack",
+    "regresses_in_other_case": "the candidate is slower in another dtype, layout or shape",
+    "invalid": "the candidate fails to compile, to launch or to give the right result",
+    "invalid_on_other_stack": "the candidate does not work on another stack",
+    "unsafe_on_other_shape": "the candidate gave a wrong result, crashed or hung on another shape",
+    "too_few_controls": "the noise was not measured often enough to judge the gain",
     "not_measured": "the entry could not be timed",
-    "too_few_votes": "too few confirmed pins agree on a config",
-    "inherit_by_rule": "the rule leaves buckets alone",
-    "no_valid_config": "no config works, not even the donor's",
-    "no_trusted_config": "it could not be run, or no config could be trusted",
-    "not_confirmed": "repeats are still to be made",
+    "too_few_votes": "too few tuned pins agree on a config for this range of shapes",
+    "inherit_by_rule": "the rule does not tune entries that serve a range of shapes",
+    "no_valid_config": "no config works, not even the old one",
+    "no_trusted_config": "the kernel could not be run, or no config could be trusted",
+    "not_confirmed": "the measurements that decide it are still to be made",
 }
-"""A plain explanation of each reason for which an entry is not tuned."""
+"""A plain explanation of each reason."""
 
 
 @dataclass(frozen=True)

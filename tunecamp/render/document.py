@@ -31,7 +31,8 @@ class Bullets:
 class Commands:
     """Shell commands for the reader to copy.
 
-    Markdown cannot escape the inside of a code block, so these must not hold users' text.
+    Markdown cannot escape the inside of a code block, so in a file these must not hold users' text.
+    A terminal never breaks them into lines.
     """
 
     lines: Sequence[str]
@@ -50,6 +51,8 @@ class TextTable:
     """Whether the last row sums up the others, and so stays last when the table is sorted."""
     greppable: bool = False
     """Whether each row stays on one line, however long, when the output goes to a pipe."""
+    essential: bool = False
+    """Whether the table is the last to lose rows when a pull request's text is too long."""
 
     @classmethod
     def of_columns(cls, title: str, columns: Mapping[str, list[str]], texts: int = 1) -> TextTable:

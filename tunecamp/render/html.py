@@ -6,15 +6,11 @@ security policy allows only its own style sheet and script, and no request at al
 
 import base64
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from tunecamp.render.document import Document, TextTable
-from tunecamp.render.text import one_line
-
-_AFTER_COMMA = re.compile(r"(?<=,)(?=[^\W\d])")
-"""The places between the sizes of a shape's key, where a narrow column may wrap it."""
+from tunecamp.render.text import one_line, word_parts
 
 
 def to_html(document: Document) -> str:
@@ -26,7 +22,7 @@ def to_html(document: Document) -> str:
         for name in ("page.html.jinja", "page.css", "plot.css", "page.js")
     )
     jinja = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    jinja.filters.update(text=one_line, sha256=_sha256, pieces=_AFTER_COMMA.split, body=_body)
+    jinja.filters.update(text=one_line, sha256=_sha256, pieces=word_parts, body=_body)
     style = plot_style + page_style
     return jinja.from_string(template).render(document=document, style=style, script=script) + "\n"
 

@@ -1,7 +1,11 @@
 """Formats numbers, counts and configs as plain text, in the same way for every document."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
+
+_BETWEEN_PARTS = re.compile(r"(?<=,)(?=[^\W\d])|(?<=-)(?=\w+=)|(?<=\w\w\.)(?=[^\W\d]\w{4})")
+"""The places between the sizes of a key, or between the parts of a family's long name."""
 
 
 def printable(text: str) -> str:
@@ -12,6 +16,11 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Makes text printable, with a single space in place of each run of white space."""
     return printable(" ".join(text.split()))
+
+
+def word_parts(word: str) -> list[str]:
+    """Splits a long key or name at the places where a line may end without hurting it."""
+    return _BETWEEN_PARTS.split(word)
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -35,6 +44,11 @@ def duration(seconds: float) -> str:
 def counted(count: int, singular: str, plural: str = "") -> str:
     """Puts a count before its noun, as in "1 shape" or "2 shapes"."""
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def listing(items: Sequence[str]) -> str:
+    """Joins items as in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def tally(counts: Mapping[str, int]) -> str:

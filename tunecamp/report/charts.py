@@ -31,7 +31,7 @@ def gains(shipped: Sequence[ShippedEntry]) -> Iterator[Chart]:
     timed = [(each, each.stack_gain) for each in shipped if each.stack_gain]
     timed.sort(key=lambda pair: -pair[1].gain)
     if not timed:
-        yield Chart(title, "No candidate was timed against the donor when confirming.")
+        yield Chart(title, "No candidate was timed against an old config when confirming.")
         return
     yield _gains(title, timed)
     close = [(e, own) for e, own in timed if own.gain < _NEAR_THE_BAR * (e.verdict.bar or 1)]

@@ -5,29 +5,39 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunecamp.campaign.results import Results
-from tunecamp.judge.verdict import Verdict
+from tunecamp.errors import first_few
+from tunecamp.judge.verdict import MEANINGS, Verdict
 from tunecamp.render.document import Bullets, Section, TextTable
 from tunecamp.render.text import counted
 from tunecamp.tables.coverage import coverage_notes
 
-_GROUPS = {
-    "insufficient": "Measured and insufficient",
-    "not_measured": "Not measured",
-    "changed_without_gain": "Changed, with no gain claimed",
+_GROUPS = ("insufficient", "not_measured", "changed_without_gain")
+"""The JSON fields that list what has no confirmed gain."""
+_TITLES = {
+    ("inherited", "insufficient"): "Inherited after being measured",
+    ("inherited", "not_measured"): "Inherited without being measured",
+    ("tuned", "changed_without_gain"): "Tuned, with no gain claimed",
 }
-"""The groups of entries that have no confirmed gain, by JSON field, each with its title."""
 _UNTIMED = ("not_measured", "too_few_votes", "inherit_by_rule", "no_trusted_config")
 _WITHOUT_GAIN = {
     "fastest_listed": "the fastest of the listed configs that agree; there was no config to beat",
     "voted": "chosen by a vote of pins, and never timed on a shape that reaches it",
     "replaces_invalid_donor": "the donor's config does not work here, so there is nothing to beat",
 }
+_LIMITS = (
+    "A gain is one kernel's, over the config that it replaces, on this device and these stacks. It "
+    "does not say that the config is the best there is, or how a model's time moves."
+)
+_MOST_NAMED = 30
 _STARTER_DONORS = ("portable", "tiny", "default")
 _NOT_IN_CAMPAIGN = "the campaign does not include this family"
 
 
 def not_claimed(results: Results) -> dict[str, Any]:
-    """The `not_claimed` field of the report's JSON, from which its section is also made."""
+    """The `not_claimed` field of the report's JSON.
+
+    Beside the campaign's entries, its groups hold routes, and families outside the campaign.
+    """
     groups: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for verdict in results.shipping:
         if found := _group_and_reason(verdict):
@@ -76,49 +86,43 @@ def _unreachable(results: Results) -> Iterator[tuple[str, str]]:
     """Yields each family whose table no look-up will reach, with the reason."""
     emitted = results.so_far
     for family in emitted.manifest["left_out"]:
-        yield family, "its routing table is left out, so no shape takes its kernel"
+        yield family, "its routing table is not written, so no shape runs its kernel"
     for family, table in emitted.tables.tables.items():
         planned = [entry for entry in results.state.entries if entry.table == family]
         if why := table.name.format_rules.why_unread(table.name):
             yield family, f"the library never opens its file: {why}"
         elif table.routes and not any(entry.key for entry in table.entries):
-            yield family, "no key won its route, so no shape takes its kernel"
+            yield family, "its kernel was not shown to be faster for any shape, so none runs it"
         elif planned and not any(entry.readers for entry in planned):
             yield family, f"no case of this campaign reaches it: {planned[0].unmeasured}"
 
 
 def section(results: Results, found: Mapping[str, Any]) -> Section:
     """The section "What is not claimed", given what `not_claimed` returned."""
+    groups: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
+    for verdict in results.shipping:
+        if listed := _group_and_reason(verdict):
+            why = verdict.detail if verdict.reason in _UNTIMED else MEANINGS[verdict.reason]
+            groups[verdict.status, listed[0]][verdict.entry.table, why] += 1
+    tables = []
+    for group, title in _TITLES.items():
+        rows = [[*family_and_why, f"{n:,}"] for family_and_why, n in groups[group].items()]
+        count = counted(groups[group].total(), "entry", "entries")
+        tables.append(TextTable(f"{title}: {count}", ["family", "why", "entries"], rows, 2))
+    outside = [each["family"] for each in found["not_measured"] if each["why"] == _NOT_IN_CAMPAIGN]
+    lists = {
+        "These families are not part of the campaign": outside,
+        "These families have no changed entry": found["wholly_inherited"],
+        "No look-up reaches these families": [
+            f"{family} ({why})" for family, why in found["unreachable"].items()
+        ],
+        "No look-up reaches these buckets": found["dead_buckets"],
+    }
+    named = [f"{what}: {first_few(names, _MOST_NAMED)}." for what, names in lists.items() if names]
+    return Section("What is not claimed", [*tables, Bullets([*named, _LIMITS])])
 
-    def table(title: str, group: str) -> TextTable | str:
-        rows = [[each["family"], each["why"], str(each["entries"])] for each in found[group]]
-        if not rows:
-            return f"{title}: none."
-        count = counted(sum(each["entries"] for each in found[group]), "entry", "entries")
-        return TextTable(f"{title}: {count}", ["family", "why", "entries"], rows, 2)
 
-    unreachable = "; ".join(f"{family} ({why})" for family, why in found["unreachable"].items())
-    families = [
-        f"Wholly inherited families: {', '.join(found['wholly_inherited']) or 'none'}.",
-        f"Unreachable families: {unreachable or 'none'}.",
-    ]
-    if found["dead_buckets"]:
-        families.append(f"Buckets that no look-up reaches: {', '.join(found['dead_buckets'])}.")
-    blocks = [table(title, group) for group, title in _GROUPS.items()]
-    return Section("What is not claimed", [*blocks, Bullets([*families, *_limits(results)])])
-
-
-def _limits(results: Results) -> Iterator[str]:
-    """Yields the cautions that apply to all the campaign's gains."""
-    state = results.state
+def donor_flatters(results: Results) -> bool:
+    """Whether the gains are over one of the cautious donors that are meant only to start from."""
     has_donor = any(table.entries for table in results.donor.tables.values())
-    if state.base is None and has_donor and state.donor.name in _STARTER_DONORS:
-        yield (
-            "The donor is deliberately conservative, so a gain over it flatters. The fair "
-            "comparison is with the vendor's library."
-        )
-    yield (
-        "A gain is one kernel's, over the config that it replaces, on this device and these "
-        "stacks. It does not say that the config is the best there is, or how a model's time moves."
-    )
-    yield from results.notes
+    return results.state.base is None and has_donor and results.state.donor.name in _STARTER_DONORS

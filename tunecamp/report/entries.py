@@ -61,6 +61,11 @@ class CaseTimes:
             for row in rows
             if row.stage == "donor" and row.status == "ok"
         }
+        self._confirming = {
+            (row.family, row.problem, row.config): row.time_us
+            for row in results.rows
+            if (row.setup, row.stage, row.status) == (setup, "confirm", "ok")
+        }
         self._beside_torch = {
             (row.family, row.problem, row.donor_config): row_gain(row)
             for row in rows
@@ -77,6 +82,13 @@ class CaseTimes:
                 return each.time_us * each.gain, each.time_us
         return None
 
+    def after_us(self, verdict: Verdict, case: Case) -> float | None:
+        """The case's time with the config that ships, even if it had no other config to beat."""
+        if pair := self.before_and_after_us(verdict, case):
+            return pair[1]
+        key = verdict.entry.family, case.id, config_id(verdict.config)
+        return self._confirming.get(key) or self._alone.get(key)
+
     def over_torch(self, verdict: Verdict, case: Case) -> float | None:
         """The time of torch's operator divided by that of the shipped config, if it was timed."""
         gain = self._beside_torch.get((verdict.entry.family, case.id, config_id(verdict.config)))
@@ -91,21 +103,21 @@ def entries(results: Results, times: CaseTimes) -> Iterator[ShippedEntry]:
     for verdict in results.shipping:
         claim = verdict.entry.claim
         pairs = [times.before_and_after_us(verdict, case) for case in claim]
-        time_us = _geomean_of_all([pair and pair[1] for pair in pairs])
+        time_us = geomean_of_all([pair and pair[1] for pair in pairs])
         floors = [floor_us(case, tuning.instrument, tuning.identity.l2_bytes) for case in claim]
-        least_us = _geomean_of_all(floors)
+        least_us = geomean_of_all(floors)
         yield ShippedEntry(
             verdict,
             noise_p95=_noise_p95(results, verdict),
             time_us=time_us,
             roofline_share=least_us / time_us if least_us and time_us else None,
-            over_torch=_geomean_of_all([times.over_torch(verdict, case) for case in claim]),
+            over_torch=geomean_of_all([times.over_torch(verdict, case) for case in claim]),
             lost_on_other_stack=verdict.status == "inherited" and verdict.entry.id in won_alone,
             gain_alone=own.gain if (own := won_alone.get(verdict.entry.id)) else None,
         )
 
 
-def _geomean_of_all(values: Sequence[float | None]) -> float | None:
+def geomean_of_all(values: Sequence[float | None]) -> float | None:
     """The geometric mean, or None if any of the values is missing."""
     return geomean(filter(None, values)) if values and all(values) else None
 

@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Styled, TextTable
-from tunecamp.render.text import config_text, number, span
+from tunecamp.render.text import config_text, counted, number, span
 from tunecamp.report.overview import RESOURCE_HEADINGS, resources
 
 _MOST_FAILURES = 8
+_ROUTING_STATUSES = {"pinned": "in the routing table", "left out": "not in the routing table"}
+_MEANINGS = {
+    **{str(reason): meaning for reason, meaning in MEANINGS.items()},
+    "routing_not_measured": "`tunecamp route` has not timed its routes",
+}
 _GAIN_HEADINGS = ("gain", "95% interval")
 
 
@@ -25,12 +31,19 @@ def entries_in_brief(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
     """Lists every entry's status and gain, in one table for each family."""
     families: dict[str, list[list[str]]] = {}
     for entry in entries:
-        gain = _gain(next(iter(entry.get("stacks", {}).values()), {}))
-        row = [entry["entry"], entry["status"], entry["reason"], *gain]
+        # The reason for a key of a routing table is about its route, so its gain must be too.
+        routes = [each for each in entry.get("routes", ()) if each["decides"]]
+        gain = _gain(next(iter(routes or entry.get("stacks", {}).values()), {}))
+        row = [entry["entry"], _status_word(entry), entry["reason"], *gain]
         families.setdefault(entry["family"], []).append(row)
     for family, rows in families.items():
         yield TextTable(family, ["entry", "status", "reason", *_GAIN_HEADINGS], rows, 3)
-    yield "Add --entry for the evidence behind one of them."
+    reasons = dict.fromkeys(entry["reason"] for entry in entries)
+    rows = [[reason, _MEANINGS[reason]] for reason in reasons]
+    yield TextTable("What the reasons mean", ["reason", "meaning"], rows, 2)
+    yield ""
+    yield "The candidate is the search's best config, and a gain is the old time over its time."
+    yield "Add --family and --entry to see the evidence behind one entry."
 
 
 def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
@@ -40,20 +53,24 @@ def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
         yield _status(entry)
         for each in entry.get("routes", ()):
             gain, interval = _gain(each)
-            routes = f"{each['route']} against {each['today']}"
-            yield f"{each['dtype']}: {routes} gains {gain} ({interval})"
+            routes = f"the route {each['route']} over {each['today']}"
+            yield f"In {each['dtype']}, the gain of {routes} is {gain} ({interval})."
         if entry.get("donor") is not None:
             yield from _candidate(entry)
 
 
 def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
     """Shows how the candidate fared against the donor, and which configs failed in the sweep."""
-    yield f"donor      {config_text(entry['donor'])}"
-    yield f"candidate  {config_text(entry.get('candidate'))}"
-    bar = f", and the bar was {number(entry['bar'])}" if "bar" in entry else ""
-    yield f"The sweep tried {entry['configs_tried']} configs{bar}."
+    yield f"old config  {config_text(entry['donor'])}"
+    yield f"candidate   {config_text(entry.get('candidate'))}"
+    bar = (
+        f" The bar, which the gain had to reach, was {number(entry['bar'])}."
+        if "bar" in entry
+        else ""
+    )
+    yield f"The sweep tried {counted(entry['configs_tried'], 'config')}.{bar}"
     if "voters" in entry:
-        yield f"Voted by: {'; '.join(entry['voters'])}"
+        yield f"These pins voted for it: {'; '.join(entry['voters'])}"
     rows = [
         [name, " ".join(map(number, stack["repeats"])), *_gain(stack), *resources(stack)]
         for name, stack in entry.get("stacks", {}).items()
@@ -61,7 +78,11 @@ def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
     yield TextTable("By stack", ["stack", "repeats", *_GAIN_HEADINGS, *RESOURCE_HEADINGS], rows)
     cases = sorted(entry["cases"], key=lambda case: case["gain"])
     rows = [[case["case"], case["stack"], *_gain(case)] for case in cases]
-    title = "Held-out cases, worst first" if "held_out" in entry else "Cases, worst first"
+    title = (
+        "Cases that the search did not see, worst first"
+        if "held_out" in entry
+        else "Cases, worst first"
+    )
     yield TextTable(title, ["case", "stack", *_GAIN_HEADINGS], rows, 2)
     rows = [[config_text(f["config"]), f["status"], f["reason"] or ""] for f in entry["failures"]]
     title = f"Configs that failed ({len(rows)})"
@@ -69,8 +90,15 @@ def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
     yield ""
 
 
+def _status_word(found: Mapping[str, Any]) -> str:
+    return _ROUTING_STATUSES.get(found["status"], str(found["status"]))
+
+
 def _status(found: Mapping[str, Any]) -> str:
-    return f"{found['status']}: {'. '.join(filter(None, (found['reason'], found.get('detail'))))}"
+    """Says what became of an entry and why, with the reason's name as the JSON has it."""
+    reason, detail = found["reason"], found.get("detail")
+    text = f"It is {_status_word(found)}, because {_MEANINGS[reason]} ({reason})."
+    return f"{text} In detail: {detail}." if detail else text
 
 
 def _gain(found: Mapping[str, Any]) -> tuple[str, str]:

@@ -2,43 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tunecamp.errors import first_few
 from tunecamp.render.document import Block, Styled, TextStyle, TextTable
 from tunecamp.render.text import counted
+from tunecamp.report.attention import Concern, grouped
+from tunecamp.report.counts import files_sentence
 from tunecamp.tables.audit import Audit, Finding
 
 if TYPE_CHECKING:
     from tunecamp.campaign.audit import RecordsAudit
 
-_MOST_OF_A_KIND = 20
+_MOST_PROBLEMS_OF_A_KIND = 20
+_MOST_NOTES_OF_A_KIND = 2
 _MOST_ALIKE = 3
+_MOST_FAMILIES = 3
 
 
-def findings(checked: Audit | RecordsAudit, already_shown: Collection[str] = ()) -> Iterator[Block]:
-    """Shows the counts of entries, the notes not `already_shown`, the problems and the verdict."""
+def findings(checked: Audit | RecordsAudit, *, verbose: bool = False) -> Iterator[Block]:
+    """Shows the counts of entries, the notes, the problems and the verdict."""
     audit = checked if isinstance(checked, Audit) else checked.audit
-    total = audit.total
-    counts = [*audit.families.items(), ("all", total)]
-    rows = [[family, *map(str, each.to_json().values())] for family, each in counts]
-    yield TextTable("", ["family", *total.to_json()], rows, totalled=True)
+    # The audit's own name for a changed entry is `tuned`, which a campaign uses for a verdict.
+    counts = [*audit.families.items(), ("all", audit.total)]
+    rows = [[name, *(f"{n:,}" for n in (c.entries, c.tuned, c.inherited))] for name, c in counts]
+    yield TextTable("", ["family", "entries", "changed", "unchanged"], rows, totalled=True)
     yield ""
-    notes = [note for note in audit.notes if note.message not in already_shown]
-    yield from _lines(_merged(notes), "note", "note")
-    yield from _lines(audit.problems, "problem", "error")
+    notes = [note for note in audit.notes if verbose or note.kind != "caveat"]
+    most_notes = None if verbose else _MOST_NOTES_OF_A_KIND
+    yield from _lines(notes if verbose else _merged(notes), "note", "note", most_notes)
+    for concern in [] if verbose else grouped(n.message for n in audit.notes if n.kind == "caveat"):
+        yield from (Styled(f"note caveat: {text}", "note") for text in concern.paragraphs)
+    most_problems = None if verbose else _MOST_PROBLEMS_OF_A_KIND
+    yield from _lines(audit.problems, "problem", "error", most_problems)
     if not isinstance(checked, Audit):
+        if checked.changed_by_cause != ({"tuned": checked.tuned} if checked.tuned else {}):
+            yield files_sentence(audit.total.entries, checked.changed_by_cause, checked.tuned)
+        changed = counted(audit.total.tuned, "changed entry", "changed entries")
         yield (
-            f"By the rule {checked.rule.name}, the records support {checked.supported} of "
-            f"{total.tuned} changed entries, {checked.confirmed} with a confirmed gain."
+            f"By the {checked.rule.name} rule, the records support {checked.supported:,} of the "
+            f"{changed}."
         )
-    if audit.ok:
-        how = "byte for byte" if audit.byte_identical else "apart from the differences noted"
-        passed = f"Audit passed: {total.tuned} tuned, {total.inherited} inherited {how}."
-        yield Styled(passed, "success")
-    else:
-        yield Styled(f"Audit failed: {counted(len(audit.problems), 'problem')}.", "error")
+    yield audit_verdict(audit)
+
+
+def audit_verdict(audit: Audit) -> Styled:
+    """Says in one sentence whether the audit passed."""
+    if not audit.ok:
+        return Styled(f"Audit failed: {counted(len(audit.problems), 'problem')}.", "error")
+    how = ", byte for byte" if audit.byte_identical else ", apart from the differences noted"
+    changed, same = counted(audit.total.tuned, "entry", "entries"), audit.total.inherited
+    return Styled(f"Audit passed: {changed} changed, and {same:,} unchanged{how}.", "success")
+
+
+def problems_in_brief(audit: Audit) -> list[Concern]:
+    """The audit's problems, for the screen on which `run` ends."""
+    messages = [f"The audit failed in {each.family}: {each.message}" for each in audit.problems]
+    return [Concern("The audit found problems in the tables.", messages)] if messages else []
 
 
 def _merged(notes: list[Finding]) -> list[Finding]:
@@ -56,13 +78,15 @@ def _merged(notes: list[Finding]) -> list[Finding]:
     return notes
 
 
-def _lines(found: list[Finding], label: str, style: TextStyle) -> Iterator[Block]:
-    """Lists findings by kind. A message that holds for several families takes one line."""
+def _lines(found: list[Finding], label: str, style: TextStyle, most: int | None) -> Iterator[Block]:
+    """Lists up to `most` findings of each kind, and a message that families share only once."""
     kinds: dict[str, dict[str, list[str]]] = {}
     for finding in found:
         kinds.setdefault(finding.kind, {}).setdefault(finding.message, []).append(finding.family)
     for kind, messages in kinds.items():
-        for message, families in list(messages.items())[:_MOST_OF_A_KIND]:
-            yield Styled(f"{label} {kind} in {', '.join(families)}: {message}", style)
-        if (more := len(messages) - _MOST_OF_A_KIND) > 0:
-            yield Styled(f"{label} {kind} and {more} more; --json lists all.", style)
+        shown = list(messages.items())[:most]
+        for message, families in shown:
+            where = first_few(families, len(families) if most is None else _MOST_FAMILIES)
+            yield Styled(f"{label} {kind} in {where}: {message}", style)
+        if more := len(messages) - len(shown):
+            yield Styled(f"{label} {kind}: --verbose lists {more:,} more of this kind.", style)

@@ -1,4 +1,4 @@
-"""The tables that give an overview of a campaign, which `status` prints and the report repeats.
+"""The tables that give an overview of a campaign, which `--verbose` prints and the report repeats.
 
 Each function takes the summary that `tunecamp.report.summary.summarise` returns.
 """
@@ -6,46 +6,74 @@ Each function takes the summary that `tunecamp.report.summary.summarise` returns
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Styled, TextTable
 from tunecamp.render.text import duration, number, span, tally
+from tunecamp.report.counts import outcome
 from tunecamp.store.state import TUNING_STACK
 
 _Summary: TypeAlias = Mapping[str, Any]
 
-RESOURCE_HEADINGS = ("registers (donor)", "spills (donor)")
-_MOST_DIFFERENCES = 5
+RESOURCE_HEADINGS = ("registers (before)", "spills (before)")
+
+
+def title(summary: _Summary) -> str:
+    """Names the campaign, its kernels and device, and what its gains are measured against."""
+    kernels = summary["kernels"]["name"]
+    return f"{summary['name']}: {kernels} on {summary['device']}, against {old_configs(summary)}"
+
+
+def old_configs(summary: _Summary) -> str:
+    """Names the source of the configs that the campaign had to beat."""
+    role = summary["compared_with"]
+    return (
+        "the configs in use today" if role == "library" else f"the {role} {summary[role]['name']}"
+    )
 
 
 def overview(summary: _Summary) -> Iterator[Block]:
-    """Says how far a campaign has come, and what it has found so far."""
-    kernels, donor = summary["kernels"]["name"], summary["donor"]["name"]
-    yield Styled(f"{summary['name']}: {kernels} on {summary['device']}, from {donor}")
+    """Says in full how far a campaign has come, and what it has found so far."""
+    yield Styled(title(summary))
+    yield outcome(summary)
     yield families(summary)
+    rows = [[why, MEANINGS[why], f"{count:,}"] for why, count in summary["reasons"].items()]
+    yield TextTable("Verdicts", ["reason", "meaning", "entries"], rows, 2)
     if any(stack["rounds"] for stack in summary["stacks"].values()):
-        yield from (table(summary) for table in (stacks, noise, stack_differences, routing))
+        yield from (table(summary) for table in (stacks, noise, stack_differences))
+        yield from routing(summary)
     yield ""
-    yield f"Verdicts: {tally(summary['reasons']) or 'nothing was retuned'}."
     yield f"Measurements: {tally(summary['statuses']) or 'none yet'}."
     if summary["quiet"]:
-        yield f"Quiet-machine readings: {span(summary['quiet'], 2)} of the baseline."
+        yield (
+            "A fixed workload, which shows whether the machine is quiet, took "
+            f"{span(summary['quiet'], 2)} times its usual time."
+        )
     if times := [f"{stage} {duration(time_s)}" for stage, time_s in summary["seconds"].items()]:
         yield f"Wall time: {', '.join(times)}."
-    yield from (Styled(note, "warning") for note in summary["notes"])
 
 
-def families(summary: _Summary) -> TextTable:
-    """Counts the entries of each family by status, and gives their gains."""
-    statuses = [
-        "tuned",
-        "inherited",
-        *(s for s in ("pending", "unresolved", "dropped") if summary[s]),
-    ]
+def families(summary: _Summary, heading: str = "Entries", most: int | None = None) -> TextTable:
+    """Counts the entries of each family by status, and gives their gains.
+
+    If there are more than `most` families, those with the fewest tuned entries share a row.
+    """
+    others = (status for status in ("pending", "unresolved", "dropped") if summary[status])
+    columns = ["entries", "tuned", "inherited", *others]
+    groups = list(summary["families"].items())
+    if most is not None and len(groups) > most:
+        groups.sort(key=lambda group: -group[1]["tuned"])
+        rest = [family for _, family in groups[most - 1 :]]
+        merged = {column: sum(family[column] for family in rest) for column in columns} | {
+            "median_gain": None,
+            "min_gain": min(filter(None, (family["min_gain"] for family in rest)), default=None),
+            "max_gain": max(filter(None, (family["max_gain"] for family in rest)), default=None),
+        }
+        groups[most - 1 :] = [(f"{len(rest):,} others", merged)]
     rows = [
-        [name, *(str(f[column]) for column in ("entries", *statuses)), *_gains(f)]
-        for name, f in [*summary["families"].items(), ("all", summary)]
+        [name, *(f"{group[column]:,}" for column in columns), *_gains(group)]
+        for name, group in [*groups, ("all", summary)]
     ]
-    headings = ["family", "entries", *statuses, "median gain", "range"]
-    return TextTable("Entries", headings, rows, totalled=True)
+    return TextTable(heading, ["family", *columns, "median gain", "range"], rows, totalled=True)
 
 
 def stacks(summary: _Summary) -> TextTable:
@@ -72,34 +100,46 @@ def noise(summary: _Summary) -> TextTable:
     return TextTable("Controls", ["stack", "band", "controls", "p50", "p90", "p95", "bar"], rows, 2)
 
 
-def stack_differences(summary: _Summary, most: int | None = _MOST_DIFFERENCES) -> TextTable:
-    """Lists up to `most` entries whose gain depends on the stack, or all if `most` is None."""
+def stack_differences(summary: _Summary) -> TextTable:
+    """Lists the entries whose gain depends on the stack."""
     differences = summary["stack_differences"]
     rows = [
         [each["entry"] if index == 0 else "", name, number(gain["gain"]), *resources(gain)]
-        for each in differences[:most]
+        for each in differences
         for index, (name, gain) in enumerate(each["stacks"].items())
     ]
-    title = f"Gains that differ between stacks ({len(differences)}, largest first)"
-    return TextTable(title, ["entry", "stack", "gain", *RESOURCE_HEADINGS], rows, 2)
+    heading = f"Gains that differ between stacks ({len(differences)}, largest first)"
+    return TextTable(heading, ["entry", "stack", "gain", *RESOURCE_HEADINGS], rows, 2)
 
 
-def routing(summary: _Summary) -> TextTable:
-    """Lists the times of both routes for every key, including the keys that keep their route."""
-    rows = []
+def routing(summary: _Summary) -> Iterator[TextTable]:
+    """Gives the decision on every shape whose routes were timed, and then the times behind it."""
+    decisions, counting, others = [], list[list[str]](), list[list[str]]()
     for key in summary["routing"]:
-        outcome = "moves" if key["moves"] else "stays"
-        outcome += ", pinned" if key["pinned"] else ", left out"
-        deciding = next(each for each in key["routes"] if each["decides"])
-        for index, each in enumerate(key["routes"]):
+        first = next(each for each in key["routes"] if each["decides"])
+        decisions.append([key["key"], _route_decision(key, first)])
+        for each in key["routes"]:
             arms = [f"{each[arm]} {number(each[arm + '_us'], 1)}" for arm in ("today", "route")]
-            role = "must not lose" if each["decides"] else "only listed"
-            if each is deciding:
-                role = f"{outcome}: {key['reason']}"
-            gain = number(each["gain"]), span(each["interval"])
-            rows.append([key["key"] if index == 0 else "", role, each["dtype"], *arms, *gain])
-    headings = ["key", "outcome", "dtype", "today, µs", "other, µs", "gain", "95% interval"]
-    return TextTable("Routes", headings, rows, 3)
+            figures = [*arms, number(each["gain"]), span(each["interval"])]
+            if each["decides"]:
+                needed = "faster" if each is first else "no slower"
+                counting.append([key["key"], each["dtype"], needed, *figures])
+            else:
+                others.append([key["key"], each["dtype"], *figures])
+    times = ["today's route, µs", "other route, µs", "gain", "95% interval"]
+    yield TextTable("The route of each shape", ["shape", "decision"], decisions, 2)
+    headings = ["shape", "dtype", "the other had to be", *times]
+    yield TextTable("The times on which those decisions rest", headings, counting, 3)
+    yield TextTable("Routes timed only for comparison", ["shape", "dtype", *times], others, 2)
+
+
+def _route_decision(key: Mapping[str, Any], deciding: Mapping[str, Any]) -> str:
+    today, other = deciding["today"], deciding["route"]
+    table = f"The routing table {'lists' if key['pinned'] else 'does not list'} it."
+    if key["moves"]:
+        return f"It changes from the route {today} to {other}. {table}"
+    why = MEANINGS[key["reason"]].replace("the candidate", f"the route {other}")
+    return f"It keeps the route {today}, because {why}. {table}"
 
 
 def resources(gain: Mapping[str, Any]) -> list[str]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tunecamp.render.document import Block, Styled, TextStyle, TextTable
-from tunecamp.render.text import duration, number, span
+from tunecamp.render.text import counted, duration, number, span
+from tunecamp.report.attention import grouped, only_informs
 
 if TYPE_CHECKING:
     from tunecamp.campaign.doctor import Diagnosis
@@ -28,15 +29,16 @@ def expected_work(work: Estimate) -> Iterator[Block]:
     """Shows how much a campaign would measure, and about how long that would take."""
     headings = ["family", "entries", "not measured", "configs", "cases", "trials", "finals"]
     rows = [[name, *(f"{n:,}" for n in vars(f).values())] for name, f in work.families.items()]
-    yield TextTable("The work, at most, from empty records", headings, rows)
+    yield TextTable("The most work that the campaign would do from the start", headings, rows)
     yield ""
-    yield from (Styled(note, "warning") for note in work.notes)
-    yield f"sweep: about {duration(work.sweep_s)}."
+    yield from filter(only_informs, work.notes)
+    yield from (Styled(text, "warning") for each in grouped(work.notes) for text in each.paragraphs)
+    yield f"The sweep will take about {duration(work.sweep_s)}."
     yield (
-        f"confirm: about {duration(work.confirm_s)}, for {work.comparisons:,} comparisons and "
-        f"controls on {work.stacks} stack(s)."
+        f"Confirming will take about {duration(work.confirm_s)}, for {work.comparisons:,} "
+        f"comparisons and controls on {counted(work.stacks, 'stack')}."
     )
-    yield "These assume the bundled kernels' compile times, and a card as fast as an H200."
+    yield "Both assume the bundled kernels' compile times, and a card as fast as an H200."
 
 
 def donor_ranks(ranks: Sequence[Rank], baseline: str, device: str) -> Iterator[Block]:
@@ -57,4 +59,6 @@ def regrets(replayed: Mapping[str, Replayed]) -> Iterator[Block]:
         trials = f"{each.trials:,} of {each.stored_trials:,}"
         rows.append([name, trials, number(each.geomean), number(max(each.regrets.values()))])
     headings = ["strategy", "trials", "geometric mean", "worst"]
-    yield TextTable("Each pick's time over the best config's", headings, rows)
+    yield TextTable(
+        "The time of each strategy's choice, divided by that of the best config", headings, rows
+    )

@@ -43,10 +43,10 @@ def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
     how = _SEARCHES[state.search.strategy]
     if state.budget_s is not None:
         how = f"small steps where they gained most, within {state.budget_s:g} s"
-    say = "These samples have no say in any verdict."
+    say = "No verdict rests on these samples."
     if any(entry.cross_checked for entry in state.entries):
         how = "every listed config on every key, before any search for a gain"
-        say = "These samples choose among the listed configs, but have no say in any gain."
+        say = "These samples choose among the listed configs, but no gain rests on them."
     ruled_out = sum(count for reasons in state.skipped.values() for count in reasons.values())
     more = f", with {ruled_out:,} ruled out by the kernels' own constraints" if ruled_out else ""
     yield (
@@ -70,7 +70,7 @@ def _timing(results: Results) -> Iterator[str]:
         )
     if checked := [row for row in timed if row.checks and row.repeatable is not None]:
         yield (
-            f"Races: in each repeat, the candidate was checked on "
+            f"Race conditions: in each repeat, the candidate was checked on "
             f"{_range([row.checks or 0 for row in checked], 'separate call')}. Its results "
             f"repeated bit for bit in {sum(bool(row.repeatable) for row in checked):,} of "
             f"{counted(len(checked), 'comparison')}."
@@ -83,9 +83,9 @@ def _timing(results: Results) -> Iterator[str]:
         refused = "".join(f" The mode {mode} was refused." for mode in instrument.refused_modes)
         rounds = _range([len(row.samples_us or ()) for row in own], "round")
         paired = sum(row.donor_config is not None for row in own)
-        beside = " beside its rival, in alternating order" if paired else ""
+        beside = " beside the old config, in alternating order" if paired else ""
         if 0 < paired < len(own):
-            beside += ", or alone where the rival does not work"
+            beside += ", or alone where that config does not work"
         yield (
             f"Timing on {name}: {_MODES[instrument.mode]}, {instrument.cache} cache, "
             f"{_spacing(instrument)}, "
@@ -116,7 +116,7 @@ def _rule(results: Results) -> Iterator[str]:
     else:
         yield (
             f"Rule: plain. Every repeat on main gains, their median is at least {rule.min_gain:g}, "
-            "and no other stack is below 1.0. The controls have no say."
+            "and no other stack is below 1.0. The measured noise is not taken into account."
         )
     yield f"Buckets and any: {_FALLBACKS[rule.fallback].format(min_votes=rule.min_votes)}."
 

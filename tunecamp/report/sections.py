@@ -12,20 +12,21 @@ from tunecamp.judge.stats import geomean
 from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Bullets, Document, Section, TextTable
 from tunecamp.render.text import config_text, counted, number, span, tally
-from tunecamp.report import charts, claims, closing, overview
+from tunecamp.report import changes, charts, claims, closing, counts, overview
+from tunecamp.report.attention import Concern, all_notes, concerns, grouped
 from tunecamp.report.entries import CaseTimes, ShippedEntry, entries, workload
 from tunecamp.report.protocol import protocol
 from tunecamp.report.summary import summarise
 from tunecamp.store.state import TUNING_STACK
 from tunecamp.tables.entry import NEAREST
-from tunecamp.tables.pairs import SUFFIX
 
 
 class Report:
     """A campaign's report: `summary` is its JSON, and `document` its Markdown and HTML."""
 
-    def __init__(self, results: Results) -> None:
-        self.results = results
+    def __init__(self, results: Results, warnings: Sequence[str] = ()) -> None:
+        """`warnings` are those that the records cannot give, such as one about edited kernels."""
+        self.results, self._warnings = results, warnings
         self._times = times = CaseTimes(results)
         self._entries = list(entries(results, times))
         lost = [entry.name for entry in self._entries if entry.lost_on_other_stack]
@@ -40,24 +41,61 @@ class Report:
     def document(self) -> Document:
         results, summary, shipped = self.results, self.summary, self._entries
         sections = [
-            Section("Results", [*_results(results, summary), *charts.gains(shipped)]),
-            *_by_batch_size(shipped, self._times),
+            *_attention(concerns(summary, self._warnings)),
+            changes.section(results, self._times),
             *closing.files_to_add(results),
+            *closing.library_edits(results),
+            closing.recheck(results),
+            Section("Results", [*_results(summary), *charts.gains(shipped)]),
+            *_by_batch_size(shipped, self._times),
             Section("Stacks", [*_stacks(summary), *charts.stack_against_stack(results, shipped)]),
             Section("Protocol", [Bullets(protocol(results, summary))]),
             Section("Noise", [*_noise(results), charts.controls(results)]),
             Section("Quiet machine", [*_quiet(results, summary), charts.quiet(results)]),
             Section("Rejections", list(_rejections(results, shipped))),
-            Section("Buckets and any", [_buckets(shipped)]),
-            Section("Routing changes", list(_routing(results, summary))),
+            Section("Buckets and any", list(_buckets(shipped))),
+            Section("Routing changes", list(_routing(summary))),
             Section("Headroom", [_headroom(shipped), *charts.headroom(shipped)]),
             claims.section(results, summary["not_claimed"]),
+            *_further_notes([*all_notes(summary), *self._warnings]),
             Section("Every entry", [_every_entry(shipped)], html_only=True),
-            closing.recheck(results),
-            *closing.library_edits(results),
         ]
-        lead: list[Block] = [Bullets(list(_facts(summary))), _headline(results, summary)]
+        lead: list[Block] = [*_opening(results, summary), Bullets(list(_facts(summary)))]
         return Document(f"Tables for {summary['arch']}: {summary['device']}", lead, sections)
+
+
+def _opening(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
+    """Sums up the whole result in a text that can stand alone in a pull request."""
+    yield (
+        f"These tables tune {summary['kernels']['name']} for {summary['device']}, against "
+        f"{overview.old_configs(summary)}. {counts.outcome(summary)}"
+    )
+    sentences = []
+    if summary["median_gain"]:
+        rule, stacks = results.rule, counted(len(summary["stacks"]), "software stack")
+        sentences.append(
+            f"Each gain was confirmed in {rule.repeats} fresh repeats on {stacks}, by the "
+            f"{rule.name} rule."
+        )
+    if claims.donor_flatters(results):
+        sentences.append(
+            "The donor is deliberately conservative, so a gain over it flatters. The fair "
+            "comparison is with the vendor's library."
+        )
+    if sentences:
+        yield " ".join(sentences)
+
+
+def _attention(found: Sequence[Concern]) -> Iterator[Section]:
+    if items := [text for each in found for text in each.paragraphs]:
+        yield Section("Needs attention", [Bullets(items)])
+
+
+def _further_notes(notes: Sequence[str]) -> Iterator[Section]:
+    """Lists the notes that the section "Needs attention" counts or leaves out."""
+    shown = " ".join(text for each in grouped(notes) for text in each.paragraphs)
+    if rows := [[note] for note in dict.fromkeys(notes) if note not in shown]:
+        yield Section("Further notes", [TextTable(counted(len(rows), "note"), ["note"], rows)])
 
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -67,9 +105,9 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Device: {summary['device']}, on {stacks[TUNING_STACK]['identity']['os']}"
     for name, stack in stacks.items():
         yield f"Stack {name}: {stack['software']}"
-    yield f"Donor: {_source(summary['donor'])}"
+    yield f"Donor (the tables that the campaign started from): {_source(summary['donor'])}"
     if summary["base"]:
-        yield f"Base, which gains and routes are judged against: {_source(summary['base'])}"
+        yield f"Base (the tables that ship today): {_source(summary['base'])}"
 
 
 def _source(source: Mapping[str, Any]) -> str:
@@ -77,45 +115,8 @@ def _source(source: Mapping[str, Any]) -> str:
     return f"{source['name']} ({revision}, hash {source['sha256'][:12]})"
 
 
-def _headline(results: Results, summary: Mapping[str, Any]) -> str:
-    """Sums up the whole result in one paragraph."""
-    text = (
-        f"Of {counted(summary['entries'], 'entry', 'entries')} in the campaign, "
-        f"{summary['tuned']:,} tuned and {summary['inherited']:,} inherited."
-    )
-    if not summary["entries"]:
-        text = "No entry was retuned."
-    elif summary["base"]:
-        text += " Both are against the base, which stands for the donor below."
-    if moved := sum(key.moves for key in results.routed_keys):
-        text += f" {counted(moved, 'key')} will take another kernel."
-    shipped, measured = results.so_far.tables.tables.values(), set(summary["families"])
-    if results.state.library_tables:
-        measured |= {family + SUFFIX for family in measured}
-    if copied := [len(t.entries) for t in shipped if not t.routes and t.family not in measured]:
-        held = counted(sum(copied), "entry", "entries")
-        text += f" Copied whole: {counted(len(copied), 'other table')}, with {held}."
-    if summary["unresolved"]:
-        text += f" No config works for {summary['unresolved']:,}, so no table can be shipped."
-    if summary["dropped"]:
-        text += f" Left out, with no config that can be trusted: {summary['dropped']:,}."
-    if summary["median_gain"]:
-        text += (
-            f" Confirmed gains have a median of {summary['median_gain']:.2f}×, and range from "
-            f"{summary['min_gain']:.2f}× to {summary['max_gain']:.2f}×."
-        )
-    if not results.state.tuning.identity.traits.real_times:
-        text += " These are times of Triton's interpreter, not of a GPU."
-    return text
-
-
-def _results(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
+def _results(summary: Mapping[str, Any]) -> Iterator[Block]:
     yield overview.families(summary)
-    new = (verdict for verdict in results.shipping if verdict.entry.new)
-    if pins := [v for v in new if (v.entry.table, v.entry.entry) in results.changes]:
-        kept = sum(verdict.status != "tuned" for verdict in pins)
-        unchanged = f" Of those, {kept} gained nothing and keep their shape's config."
-        yield f"New pins, which the audit counts as tuned: {len(pins)}.{unchanged if kept else ''}"
     if not (load := summary["workload"]):
         return
     yield (
@@ -171,7 +172,7 @@ def _stacks(summary: Mapping[str, Any]) -> Iterator[Block]:
     headings = ["stack", "Triton", "torch", "runtime", "driver", "Python", "OS"]
     yield TextTable("Versions", headings, rows, len(headings))
     yield overview.stacks(summary)
-    yield overview.stack_differences(summary, most=None)
+    yield overview.stack_differences(summary)
 
 
 def _noise(results: Results) -> Iterator[Block]:
@@ -188,15 +189,26 @@ def _noise(results: Results) -> Iterator[Block]:
             its_bar = (number(needed), place) if name == TUNING_STACK else ("–", "–")
             rows.append([name, band, controls, *percentiles, *its_bar, number(floor(noise, rule))])
     if not rows:
-        yield "No candidate was confirmed against the donor's config, so there are no controls."
+        yield "No candidate was timed against an old config, so the noise was not measured."
         return
     where = "any stack" if rule.name == "strict" else "another stack"
     yield (
-        "A control is the donor timed against itself, exactly as a candidate is. A gain on main "
-        f"must reach the bar, and no case on {where} may fall under the floor. Bands go by the "
-        "donor's time."
+        "A control times the old config against itself, exactly as a candidate is timed, so any "
+        "gain that it shows is noise. Controls are grouped in bands by the time of one call. A "
+        f"candidate's gain on the stack {TUNING_STACK} must reach the bar, and no case on {where} "
+        "may fall under the floor."
     )
-    headings = ["stack", "band", "controls", "p50", "p90", "p95", "bar", "bar sits at", "floor"]
+    headings = [
+        "stack",
+        "band",
+        "controls",
+        "p50",
+        "p90",
+        "p95",
+        "bar",
+        "bar among controls",
+        "floor",
+    ]
     used = {number(verdict.bar) for verdict in results.shipping if verdict.bar}
     if own := sorted(used - {row[headings.index("bar")] for row in rows}, key=float):
         yield (
@@ -209,43 +221,43 @@ def _noise(results: Results) -> Iterator[Block]:
 def _quiet(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
     """Reports the quiet-machine readings, and how many measurements had to be made again."""
     text = (
-        f"A fixed workload, timed around every measurement, took {span(summary['quiet'], 2)} times "
-        "its baseline in those that count."
+        "A fixed workload is timed around every measurement, to see whether the machine is quiet. "
+        f"In the measurements that count, it took {span(summary['quiet'], 2)} times its usual time."
     )
     if not results.state.tuning.identity.traits.real_times:
-        yield f"{text} Under the interpreter the guard only records."
+        yield f"{text} Under the interpreter, no measurement is made again for that."
     else:
         disturbed = counted(summary["statuses"].get("disturbed", 0), "measurement")
         yield f"{text} At {SLOW:g} times or more, {disturbed} had to be made again."
     superseded = summary["superseded"]
-    void = f" Another {superseded:,} are superseded, and do not count." if superseded else ""
+    void = (
+        f" Another {superseded:,} were replaced by later ones, and do not count."
+        if superseded
+        else ""
+    )
     yield f"Measurements: {tally(summary['statuses']) or 'none'}.{void}"
 
 
 def _rejections(results: Results, shipped: Sequence[ShippedEntry]) -> Iterator[Block]:
     """Counts the rejected entries by reason, and names those that another stack decided."""
-    reasons = Counter(e.verdict.reason for e in shipped if e.verdict.status != "tuned")
-    rows = [[reason, MEANINGS[reason], str(count)] for reason, count in reasons.most_common()]
-    headings = ["reason", "meaning", "entries"]
-    yield TextTable("By first reason", headings, rows, 2) if rows else "No entry was rejected."
-    if stayed := Counter(key.reason for key in results.routed_keys if not key.moves):
-        yield f"Routes that were rejected: {tally(stayed)}."
+    reasons = Counter((v.status, v.reason) for v in results.shipping if v.status != "tuned")
+    rows = [[status, why, MEANINGS[why], f"{n:,}"] for (status, why), n in reasons.most_common()]
+    headings = ["status", "reason", "meaning", "entries"]
+    title = "Why entries were not tuned"
+    yield TextTable(title, headings, rows, 3) if rows else "No entry was rejected."
     rows = [
         [each.name, each.verdict.detail, number(each.gain_alone)]
         for each in shipped
         if each.lost_on_other_stack
     ]
-    title = "Failed on another stack alone"
-    if rows:
-        yield TextTable(f"{title}: {len(rows)}", ["entry", "why", "gain on main"], rows, 2)
-    elif reasons:
-        yield f"{title}: none."
+    title = f"Faster on the stack {TUNING_STACK}, but rejected because of another"
+    yield TextTable(title, ["entry", "why", f"gain on {TUNING_STACK}"], rows, 2)
     rows = [[verdict.entry.id, verdict.detail] for verdict in results.let_through]
     title = "Failed on a withdrawn stack, and tuned all the same"
     yield TextTable(title, ["entry", "why"], rows, 2)
 
 
-def _buckets(shipped: Sequence[ShippedEntry]) -> Block:
+def _buckets(shipped: Sequence[ShippedEntry]) -> Iterator[Block]:
     """Lists the evidence for each entry that serves a range of shapes instead of one."""
     rows = []
     for each in (each for each in shipped if not each.verdict.entry.pinned):
@@ -253,7 +265,8 @@ def _buckets(shipped: Sequence[ShippedEntry]) -> Block:
         gain = (number(own.gain), span(own.interval)) if own else ("–", "–")
         rows.append([each.name, outcome, _bucket_evidence(each), *gain])
     headings = ["entry", "outcome", "evidence", "gain", "95% interval"]
-    return TextTable("Evidence", headings, rows, 3) if rows else "None is part of this campaign."
+    yield "A bucket serves a range of M, and the entry named any serves what no other entry does."
+    yield TextTable("Evidence", headings, rows, 3) if rows else "This campaign has neither."
 
 
 def _bucket_evidence(each: ShippedEntry) -> str:
@@ -267,16 +280,15 @@ def _bucket_evidence(each: ShippedEntry) -> str:
     )
 
 
-def _routing(results: Results, summary: Mapping[str, Any]) -> Iterator[Block]:
-    if not (keys := results.routed_keys):
-        yield "None. No shape changes kernel."
+def _routing(summary: Mapping[str, Any]) -> Iterator[Block]:
+    if not summary["routing"]:
+        yield "No shape will run another kernel."
         return
-    moved = sum(key.moves for key in keys)
     yield (
-        f"{moved or 'None'} of {counted(len(keys), 'key')} timed will take another kernel. Each "
-        "route was timed whole, with the packing that it pays for."
+        f"{counts.routes_sentence(summary)} A route is the sequence of kernels that computes a "
+        "shape. Each was timed whole, with any packing of its inputs."
     )
-    yield overview.routing(summary)
+    yield from overview.routing(summary)
 
 
 def _headroom(shipped: Sequence[ShippedEntry]) -> Block:

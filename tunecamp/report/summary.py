@@ -2,15 +2,18 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from tunecamp.campaign.changes import causes, changed_entries
 from tunecamp.campaign.results import Results
 from tunecamp.judge.routing import RoutedKey
 from tunecamp.judge.rule import bar
 from tunecamp.judge.verdict import Verdict
 from tunecamp.store.state import TUNING_STACK, StackState
+from tunecamp.tables import Table
+from tunecamp.tables.coverage import coverage_notes
 
 _STATUSES = ("tuned", "inherited", "pending", "unresolved", "dropped")
 _STACKS_DIFFER = 1.1
@@ -33,6 +36,8 @@ def summarise(results: Results) -> dict[str, Any]:
         "rule": asdict(results.rule),
         "next_stage": results.next_stage,
         **_tally(verdicts),
+        "compared_with": _compared_with(results),
+        "files": _files(results),
         "families": {table: _tally(own) for table, own in by_table.items()},
         "reasons": dict(Counter(verdict.reason for verdict in verdicts).most_common()),
         "one_stack_only": len(state.confirming) == 1,
@@ -44,6 +49,35 @@ def summarise(results: Results) -> dict[str, Any]:
         "seconds": state.seconds,
         "notes": [*(each.message for each in results.damage), *results.notes],
     }
+
+
+def _compared_with(results: Results) -> str:
+    """Where the old configs come from: the base, the library's own loader, or the donor."""
+    return "base" if results.state.base else "library" if results.state.library_tables else "donor"
+
+
+def _files(results: Results) -> dict[str, Any] | None:
+    """Counts the entries of the new tables as the audit does, or gives None while measuring."""
+    if results.next_stage in ("sweep", "confirm", "route"):
+        return None
+    tables = results.so_far.tables
+    by_cause = causes(changed_entries(results, tables, results.base or results.donor))
+    return {
+        "entries": sum(len(table.entries) for table in tables.tables.values()),
+        "changed": sum(by_cause.values()),
+        "changed_by_cause": by_cause,
+        "notes": [note for table in tables.tables.values() for note in _table_notes(table)],
+    }
+
+
+def _table_notes(table: Table) -> Iterator[str]:
+    """Warns of what the library will never use in a new table, or will not find there."""
+    yield from (f"{table.family}: {note.message}" for note in coverage_notes(table))
+    if table.routes and table.exact_only and not any(entry.key for entry in table.entries):
+        yield (
+            f"No shape will run the kernel of {table.family}, because it was not shown to be "
+            "faster than the other kernels for any."
+        )
 
 
 def _route(key: RoutedKey) -> dict[str, Any]:

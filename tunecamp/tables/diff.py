@@ -54,8 +54,8 @@ class TableDiff:
         ours, theirs = self.table.document, self.donor.document
         lines = len(ours.line_ends) == 1 and theirs.line_ends and ours.line_ends != theirs.line_ends
         if lines or (ours.mark, ours.codec) != (theirs.mark, theirs.codec):
-            message = f"Saved as {_saved_as(ours)}, and the donor as {_saved_as(theirs)}; ignored."
-            self._harmless("line_ends", message)
+            message = f"It is saved as {_saved_as(ours)}, and the donor as {_saved_as(theirs)}."
+            self._harmless("line_ends", f"{message} No look-up depends on that.")
 
     def _compare_structure(self) -> None:
         self._one_sided(self.table, self.donor, ADDED, "is not in the donor")
@@ -72,7 +72,7 @@ class TableDiff:
             if claim and excuses(claim, status, self.table.routes):
                 excused.add(entry.section)
                 kind = "extension" if status == ADDED else "dropped_key"
-                message = f"{entry} {what}, as declared: {claim.reason or status}."
+                message = f"{entry} {what}. The manifest gives the reason {claim.reason or status}."
                 if lacks.entries:  # Every entry extends an empty donor, which is not worth a note.
                     self._note(kind, message, entry)
             elif entry.section in sections:
@@ -114,7 +114,7 @@ class TableDiff:
                 inherited += 1
                 reformatted = True
                 self.result.byte_identical = False
-                message = f"{entry} has the donor's value in other bytes."
+                message = f"{entry} has the donor's value, but is formatted in another way."
                 self._problem("reformatted", message, entry)
             elif self.table.is_null(entry):
                 self._report_null(entry, "is null, and a config in the donor", [entry])
@@ -182,7 +182,7 @@ class TableDiff:
             return
         ours, theirs = _text_around_configs(self.table), _text_around_configs(self.donor)
         if self.table.document.comparable(ours) != self.table.document.comparable(theirs):
-            message = "The text around the entries differs from the donor's; ignored."
+            message = "The text around the entries differs from the donor's, which is harmless."
             self._harmless("layout", message)
 
 

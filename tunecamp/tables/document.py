@@ -128,10 +128,13 @@ def load_object(text: str, source: str) -> dict[str, Any]:
         fault = error.msg.removesuffix(" at")
         raise InputError(
             f"{_location(source, text, error.pos)}: not valid JSON: {fault}.",
-            "Correct that line. JSON allows no comments, single quotes or trailing commas.",
+            "Fix that line. JSON allows no comments, single quotes or trailing commas.",
         ) from error
     except ValueError as error:
-        raise InputError(f"{source}: a number has too many digits.", "Correct it.") from error
+        raise InputError(
+            f"{source}: a number has too many digits.",
+            "Shorten that number, or restore the file from its source.",
+        ) from error
     if not isinstance(value, dict):
         where = _location(source, text, _skip_space(text, 0))
         raise InputError(f"{where}: expected a JSON object.", _WRONG_FILE)

@@ -10,10 +10,11 @@ Its modules run in three kinds of process:
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Any
 
-from tunecamp.adapters import Adapter, Kernels
+from tunecamp.adapters import Adapter, Kernels, StackCommand
 from tunecamp.adapters.autotune.folder import CaptureFolder
 from tunecamp.errors import InputError
 from tunecamp.files import user_path
@@ -33,6 +34,10 @@ class Autotune(Adapter):
             )
         plugin = PLUGINS / "tunecamp_captured.py"
         return Kernels(self.name, plugin.stem, str(plugin), str(path), self.name)
+
+    def deploy(self, folder: Path, target: Path, stack: StackCommand) -> list[str]:
+        command = shlex.join(["tunecamp", "exec", "--tables", str(folder), "--", "COMMAND"])
+        return ["To run your program on these tables:", command]
 
     def manifest_data(self, kernels: Kernels) -> dict[str, Any]:
         return CaptureFolder(Path(kernels.checkout or "")).for_manifest()

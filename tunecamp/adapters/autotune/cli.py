@@ -23,6 +23,7 @@ from tunecamp.devices import CompileTarget, backends, device_names, traits_of
 from tunecamp.errors import InputError, MachineError, suggestion
 from tunecamp.files import writing
 from tunecamp.render.document import DocumentPart, Styled, TextTable
+from tunecamp.render.text import counted
 
 if TYPE_CHECKING:
     from tunecamp.adapters.autotune.folder import CaptureFolder
@@ -41,7 +42,7 @@ _Device = Annotated[
 ]
 _Limit = Annotated[
     float,
-    typer.Option("--limit", metavar="GIB", help="The most that the folder's tensors may take."),
+    typer.Option("--limit", metavar="GIB", help="The most disk space for the recorded tensors."),
 ]
 _DEFAULT_LIMIT_GIB = 16.0
 _HOW_TO_JOIN = "from a Python that gets this PYTHONPATH (not with -I or -E, nor with it replaced)"
@@ -89,10 +90,13 @@ def exec(
     tables: _Tables,
     on_miss: Annotated[
         str,
-        typer.Option(metavar="autotune|nearest|error", help="What a key with no entry does."),
+        typer.Option(
+            metavar="autotune|nearest|error", help="What to do for a call that has no entry."
+        ),
     ] = "autotune",
     misses: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Add the calls that miss to this capture.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Record the calls that have no entry in this folder."),
     ] = None,
     limit: _Limit = _DEFAULT_LIMIT_GIB,
     device: _Device = None,
@@ -126,7 +130,11 @@ def exec(
     if folder:
         _finish(folder, session)
         if missed := folder.counts() - before:
-            typer.echo(f"Keys that missed: {len(missed)}. They are in {misses}.", err=True)
+            typer.echo(
+                f"The tables had no entry for {counted(len(missed), 'key')}. Those calls are "
+                f"recorded in {misses}, where a campaign can tune them.",
+                err=True,
+            )
     raise typer.Exit(status)
 
 
@@ -134,10 +142,12 @@ def warm(
     tables: _Tables,
     target: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Such as sm_90. [default: the GPU of the tables]"),
+        typer.Option(
+            metavar="NAME", help="The GPU to compile for, such as sm_90. [default: the tables']"
+        ),
     ] = None,
     python: Annotated[
-        str | None, typer.Option(help="The interpreter that will serve. [default: this one]")
+        str | None, typer.Option(help="The Python that will run your program. [default: this one]")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -267,9 +277,15 @@ def _captured(summary: dict[str, Any], device: str | None) -> Iterator[DocumentP
     for kernel, why in dict.fromkeys((k["kernel"], k["problem"]) for k in keys if k["problem"]):
         yield Styled(f"{kernel} cannot be replayed: {why}.", "warning")
     if summary["shapes"]:
-        yield f"Convolutions and matrix products: {summary['shapes']}, in {summary['shape_list']}."
+        yield (
+            f"The shapes of convolutions and matrix products, {summary['shapes']:,} in all, are in "
+            f"{summary['shape_list']}."
+        )
     if keys:
-        yield f"Tensors: {summary['tensor_bytes'] / 2**20:,.1f} MiB. They are your program's data."
+        yield (
+            f"The folder holds {summary['tensor_bytes'] / 2**20:,.1f} MiB of your program's "
+            "tensors, so keep it as private as that data."
+        )
         words = ["tunecamp", "run", summary["campaign"], *(["--device", device] if device else [])]
         yield Styled(f"Next: {shlex.join(words)}")
 
