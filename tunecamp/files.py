@@ -1,13 +1,28 @@
-"""Reads users' files within limits, and writes files so that none is ever seen half-written."""
+"""Reads users' files within limits, and writes files so that none is ever seen half-written.
+
+Windows, and any system that mounts its disks, refuses to replace or delete a file while a program
+has it open. Virus scanners and indexers open every new file for a moment, so such a refusal is
+tried again before it is reported.
+"""
 
 import errno
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tunecamp.errors import InputError, MachineError
+
+T = TypeVar("T")
+
+_IN_USE = (errno.EACCES, errno.EBUSY)
+_WRITE_PATIENCE_S = 5.0
+_READ_PATIENCE_S = 0.2
+"""A file cannot be opened during the instant in which it is replaced."""
 
 # Every Git LFS pointer begins with this line, and holds the hash of the file that it stands for.
 _LFS_POINTER = re.compile(
@@ -31,7 +46,7 @@ def check_limit(
 def read_bytes(path: Path, what: str, limit_bytes: int) -> bytes:
     """The contents of a user's file. `what` names its role in errors, as in "campaign file"."""
     try:
-        with path.open("rb") as file:
+        with _retried(lambda: path.open("rb"), _READ_PATIENCE_S) as file:
             data = file.read(limit_bytes + 1)
     except OSError as error:
         raise InputError(
@@ -75,6 +90,11 @@ def writing(path: Path) -> Iterator[None]:
             raise MachineError(
                 cause, "Free some space and run the same command again; finished work is kept."
             ) from error
+        if held := _held_file(error):
+            raise MachineError(
+                f"{held}: cannot write: another program has the file open, or it is protected.",
+                "Close it there and run the same command again; finished work is kept.",
+            ) from error
         raise InputError(cause, "Choose a folder that you can write to.") from error
 
 
@@ -88,7 +108,51 @@ def write_atomically(path: Path, data: bytes) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            replace_file(partial, path)
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Renames `source` to `target`, and waits a little for any program that has either open."""
+    _retried(lambda: source.replace(target), _WRITE_PATIENCE_S)
+
+
+def remove_file(path: Path) -> None:
+    """Deletes a file if it exists, and waits a little for any program that has it open."""
+    _retried(lambda: path.unlink(missing_ok=True), _WRITE_PATIENCE_S)
+
+
+def remove_folder(path: Path) -> None:
+    """Deletes a folder if it exists, and waits a little for any program that has a file open."""
+
+    def remove() -> None:
+        shutil.rmtree(path, ignore_errors=True)  # This goes on past a file that it cannot delete.
+        if path.exists():
+            shutil.rmtree(path)
+
+    # A folder is not empty until the last program has closed a file that was deleted from it.
+    _retried(remove, _WRITE_PATIENCE_S, (*_IN_USE, errno.ENOTEMPTY))
+
+
+def _retried(action: Callable[[], T], patience_s: float, passing: tuple[int, ...] = _IN_USE) -> T:
+    deadline, pause_s = time.monotonic() + patience_s, 0.005
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in passing or time.monotonic() > deadline:
+                raise
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 0.1)
+
+
+def _held_file(error: OSError) -> str | None:
+    """The file that was refused although its permissions allow writing, if there is one."""
+    names = (error.filename2, error.filename) if error.errno in _IN_USE else ()
+    for name in map(os.fsdecode, filter(None, names)):
+        if os.path.isfile(name):  # noqa: PTH113
+            writable = os.access(name, os.W_OK) and os.access(Path(name).parent, os.W_OK)
+            return name if writable else None
+    return None

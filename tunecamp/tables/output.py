@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tunecamp.errors import InputError
-from tunecamp.files import write_atomically, writing
+from tunecamp.files import remove_file, replace_file, write_atomically, writing
 from tunecamp.tables.manifest import FILE_NAME, manifest_bytes, read_manifest
 from tunecamp.tables.naming import parse_name
 from tunecamp.tables.table import TableSet
@@ -67,14 +67,14 @@ def write(
             for target, data in staged.items():
                 _stage(target, data)
             for target in staged:
-                _staged(target).replace(target)
+                replace_file(_staged(target), target)
         finally:
             # This also clears what a killed run staged.
             for target in (manifest_path, *(out / path for path, _ in claims)):
                 with suppress(OSError):
                     _staged(target).unlink()
         _remove_stale(out, {path for path, _ in claims} - emitted.files.keys(), claims)
-        (out / CLAIMS).unlink()
+        remove_file(out / CLAIMS)
     return manifest_path
 
 
@@ -150,7 +150,7 @@ def _stage(target: Path, data: bytes) -> None:
     """Writes `data` to a hidden file beside `target`, to be renamed later."""
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        _staged(target).unlink(missing_ok=True)
+        remove_file(_staged(target))
         with _staged(target).open("xb") as file:
             file.write(data)
             file.flush()
@@ -162,7 +162,7 @@ def _remove_stale(out: Path, paths: Iterable[str], claims: Claims) -> None:
     for path in paths:
         target = out / path
         if target.is_file() and (path, _sha256(target.read_bytes())) in claims:
-            target.unlink()
+            remove_file(target)
         with suppress(OSError):  # The loop ends at the first folder that is not empty.
             for folder in Path(path).parents[:-1]:
                 (out / folder).rmdir()

@@ -28,7 +28,7 @@ from typing import Any, TypeVar
 
 from tunecamp.adapters.autotune.schema import CALL, LOG, check_form
 from tunecamp.errors import InputError
-from tunecamp.files import read_bytes
+from tunecamp.files import read_bytes, remove_file, replace_file
 from tunecamp.shapes import Shape
 from tunecamp.shapes.listed import Listed
 from tunecamp.tables.document import decode_json, load_object
@@ -172,7 +172,7 @@ class CaptureFolder:
         for other in file.parent.glob("[0-9]*.json"):
             with suppress(InputError):
                 if _read(CapturedCall, other).source != call.source:
-                    other.unlink(missing_ok=True)
+                    remove_file(other)
         if not self.campaign.exists():
             _write(self.campaign, self._campaign_text().encode())
 
@@ -207,7 +207,7 @@ class CaptureFolder:
                 if self.tensor_bytes() > limit_bytes:
                     raise OverLimit
                 file.write(data)
-            partial.replace(self._tensors / str(storage["file"]))
+            replace_file(partial, self._tensors / str(storage["file"]))
         finally:
             partial.unlink(missing_ok=True)
         return storage
@@ -250,7 +250,7 @@ class CaptureFolder:
             for file in self._tensors.glob("*"):
                 ours = _TENSOR_NAME.fullmatch(file.name) or _PARTIAL_NAME.fullmatch(file.name)
                 if ours and file.name not in used:
-                    file.unlink(missing_ok=True)
+                    remove_file(file)
 
     def for_manifest(self) -> dict[str, Any]:
         """What serving and `warm` need beside the configs. It holds no tensors and no paths."""
@@ -311,6 +311,6 @@ def _write(file: Path, data: bytes) -> None:
     partial = file.with_name(f".{os.urandom(8).hex()}")
     try:
         partial.write_bytes(data)
-        partial.replace(file)
+        replace_file(partial, file)
     finally:
         partial.unlink(missing_ok=True)
