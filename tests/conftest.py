@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,22 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+if sys.platform == "win32":
+    # These have `signal.SIGKILL` among their parameters, and Windows has no such name.
+    collect_ignore = [
+        "cli/test_commands.py",
+        "runners/fleet/test_devices.py",
+        "runners/fleet/test_ray.py",
+    ]
+
+
+def pytest_configure(config):
+    for line in (
+        "posix: needs signals, limits or permissions that Windows lacks, and is skipped there",
+        "windows: needs Windows, and is skipped elsewhere; `make test-windows` runs it under Wine",
+    ):
+        config.addinivalue_line("markers", line)
+
 
 def pytest_itemcollected(item):
     # The tests that pin a release are never edited, so they get their marker here.
@@ -21,6 +38,10 @@ def pytest_itemcollected(item):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and sys.platform == "win32":
+        pytest.skip("needs POSIX")
+    if item.get_closest_marker("windows") and sys.platform != "win32":
+        pytest.skip("needs Windows; `make test-windows` runs it under Wine")
     if item.get_closest_marker("gpu"):
         import torch  # Most tests never need it.
 

@@ -11,6 +11,8 @@ import psutil
 
 PLUGINS = Path(__file__).parent / "plugins"
 TUNECAMP = [sys.executable, "-m", "tunecamp"]
+SIGKILL = 9
+"""Windows has no `signal.SIGKILL`, so a test that had it as a parameter could not be collected."""
 
 
 def write_donor(folder, tables, arch="old"):

@@ -1,7 +1,6 @@
 """The record folder under kills, damage and a full disk. Its rows come from a simulated card."""
 
 import json
-import resource
 import signal
 from contextlib import contextmanager
 
@@ -28,6 +27,7 @@ def interrupted(folder, jobs):
 @contextmanager
 def disk_with_room_for(size):
     """A limit on each file's size: writes are cut short and then fail, as on a full disk."""
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the size of files")
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))

@@ -84,24 +84,16 @@ def _profiled(
         asked.write_text("".join(json.dumps(each) + "\n" for each in requests), encoding="utf-8")
         command = [*profiler.command(log), python, BOOT, str(asked), str(answers)]
         with printed.open("wb") as output:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=env,
-                **SYSTEM.detached,
+            process = SYSTEM.start_group(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env
             )
         reaper.watch(process.pid)
         try:
             process.wait(_TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            SYSTEM.kill_tree(process.pid)
-            process.wait()
             raise _not_counted(profiler, f"no answer in {_TIMEOUT_S} s") from None
         finally:
-            if process.returncode is not None:
-                reaper.forget(process.pid)
+            reaper.end(process)
         results = map(json.loads, filter(_ANSWER.match, _text(answers).splitlines()))
         return list(results), _text(log), _text(printed)
 

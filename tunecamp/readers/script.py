@@ -23,6 +23,7 @@ from tunecamp.shapes.capture import run_script
 run_script(sys.argv[2], sys.argv[3:])
 """
 _STDERR = 2
+_END_TIMEOUT_S = 30.0
 
 
 def capture_script(script: Path, args: Sequence[str] = (), python: str | None = None) -> ShapeList:
@@ -69,4 +70,5 @@ def _wait(command: list[str]) -> int:
         return process.wait()
     finally:
         process.kill()
-        process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_END_TIMEOUT_S)

@@ -13,10 +13,10 @@ from tunecamp.devices import backends, worker_environment
 from tunecamp.errors import InputError
 from tunecamp.progress import Progress
 from tunecamp.runners.process import Worker
-from tunecamp.runners.reaper import Reaper
+from tunecamp.runners.reaper import END_TIMEOUT_S, Reaper
 from tunecamp.runners.stacks import Stack
 from tunecamp.system import SYSTEM
-from tunecamp.worker.messages import PRELOAD_VARIABLE
+from tunecamp.worker.messages import PRELOAD_VARIABLE, STILL_RUNNING
 
 START_TIMEOUT_S = 300.0
 BOOT = str(Path(tunecamp.worker.__file__).with_name("boot.py"))
@@ -87,34 +87,32 @@ class Launcher:
                 raise Closed
             return None
 
-        def end() -> int:
-            self._kill(pid)
-            code = server.ask(b"wait %d" % pid, [])
+        def end() -> int | None:
+            SYSTEM.kill_tree(pid)
+            self._reaper.forget(pid)
+            self._workers.pop(pid, None)
+            code = server.ask(b"wait %d %f" % (pid, END_TIMEOUT_S), [])
+            if code == STILL_RUNNING:
+                return None
             return -9 if code is None else code
 
         return Worker(pid, os.fdopen(requests, "wb"), os.fdopen(answers, "rb"), log, end)
 
     def _spawn(self, log_descriptor: int, log: Path) -> Worker:
-        process = subprocess.Popen(
+        process = SYSTEM.start_group(
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log_descriptor,
             env=self._environment,
-            **SYSTEM.detached,
         )
         assert process.stdin is not None and process.stdout is not None
 
-        def end() -> int:
-            self._kill(process.pid)
-            return process.wait()
+        def end() -> int | None:
+            self._workers.pop(process.pid, None)
+            return self._reaper.end(process)
 
         return Worker(process.pid, process.stdin, process.stdout, log, end)
-
-    def _kill(self, pid: int) -> None:
-        SYSTEM.kill_tree(pid)
-        self._reaper.forget(pid)
-        self._workers.pop(pid, None)
 
 
 class Launchers:
@@ -156,14 +154,13 @@ class _ForkServer:
             environment = {**backend.traits.fork_environment, **environment}
         with theirs:
             try:
-                self._process = subprocess.Popen(
+                self._process = SYSTEM.start_group(
                     [*command, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     env=environment,
-                    **SYSTEM.detached,
                 )
             except OSError:
                 self._control.close()
@@ -182,8 +179,6 @@ class _ForkServer:
 
     def close(self) -> None:
         if self._process.returncode is None:
-            SYSTEM.kill_tree(self._process.pid)
-            self._reaper.forget(self._process.pid)
-            self._process.wait()
+            self._reaper.end(self._process)
         with self._lock:
             self._control.close()

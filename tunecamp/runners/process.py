@@ -2,12 +2,10 @@
 
 import json
 import queue
-import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +17,7 @@ from tunecamp.worker.messages import Message
 
 _LOG_TAIL_BYTES = 2000
 _POLL_S = 0.1
+_SURVIVED = "the worker could not be killed, as when the GPU's driver has hung"
 
 
 class WorkerError(Exception):
@@ -47,30 +46,45 @@ class Worker:
     """A running worker process. `tunecamp.worker.serve` is the other end."""
 
     def __init__(
-        self, pid: int, requests: IO[bytes], answers: IO[bytes], log: Path, end: Callable[[], int]
+        self,
+        pid: int,
+        requests: IO[bytes],
+        answers: IO[bytes],
+        log: Path,
+        end: Callable[[], int | None],
     ) -> None:
-        """`end` must kill the process with all its children, and return its exit code."""
+        """`end` must kill the process with all its children, and return its exit code.
+
+        It returns None if the process has not ended after a while.
+        """
         self.pid = pid
-        self._requests = requests
         self._log = log
         self.phases = log.with_suffix(".phase")
         phase.create(self.phases)
-        self._end = end
+        self._end: Callable[[], int | None] | None = end
         self._exit_code: int | None = None
+        self._lower_again = False
         self._ending = threading.Lock()
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Threads do the reading and writing, because a pipe has no deadline. On Windows, one that
+        # a hung worker does not read is full after 4 KiB.
         threading.Thread(target=self._listen, args=(answers,), daemon=True).start()
+        threading.Thread(target=self._send, args=(requests,), daemon=True).start()
 
     @property
     def memory_bytes(self) -> int:
         """The resident memory of the process, or 0 if it has ended."""
-        with suppress(psutil.Error):
-            return int(self._process.memory_info().rss)
-        return 0
+        total = 0
+        for pid in self._pids():
+            with suppress(psutil.Error):
+                total += psutil.Process(pid).memory_info().rss
+        return total
 
     def lower_priority(self) -> None:
-        with suppress(psutil.Error):
-            self._process.nice(SYSTEM.lowered(self._process.nice()))
+        """Lets the worker, and the compilers that it starts, give way to other processes."""
+        self._lower_priority()
+        self._lower_again = True
 
     def call(self, method: str, timeout_s: float, /, **arguments: Any) -> Any:
         self.post({"call": method, **arguments})
@@ -78,11 +92,7 @@ class Worker:
 
     def post(self, *requests: Message) -> None:
         """Sends requests without waiting. The worker handles them in order."""
-        lines = (json.dumps(request) + "\n" for request in requests)
-        # If the worker is dead, `answer` finds the end of its output and reports that.
-        with suppress(OSError, ValueError):
-            self._requests.write("".join(lines).encode())
-            self._requests.flush()
+        self._unsent.put("".join(json.dumps(request) + "\n" for request in requests).encode())
 
     def answer(self, timeout_s: float, phase_timeouts_s: Mapping[str, float] | None = None) -> Any:
         """Waits for the answer to the oldest unanswered request.
@@ -90,26 +100,39 @@ class Worker:
         With `phase_timeouts_s`, the deadline starts again whenever the worker announces a phase.
         """
         message = self._receive(timeout_s, phase_timeouts_s or {})
+        if self._lower_again:  # A launcher may not have started the interpreter the first time.
+            self._lower_again = False
+            self._lower_priority()
         if "error" in message:
             raise WorkerError(message["type"], message["error"])
         return message["result"]
 
-    def kill(self) -> int:
-        """Kills the worker and returns its exit code.
+    def kill(self) -> int | None:
+        """Kills the worker and returns its exit code, or None if the system could not end it.
 
         It is not sent SIGTERM first, because it has nothing to save and would ignore the signal if
         it were hung.
         """
         with self._ending:
-            if self._exit_code is None:
-                self._exit_code = self._end()
-                with suppress(OSError):
-                    self._requests.close()
+            if self._end is not None:
+                self._exit_code, self._end = self._end(), None
+                self._unsent.put(None)
             return self._exit_code
 
-    @cached_property
-    def _process(self) -> psutil.Process:
-        return psutil.Process(self.pid)
+    def _pids(self) -> list[int]:
+        return SYSTEM.working_pids(self.pid) if self._end is not None else []
+
+    def _lower_priority(self) -> None:
+        for pid in self._pids():
+            with suppress(psutil.Error):
+                psutil.Process(pid).nice(SYSTEM.lowered(psutil.Process().nice()))
+
+    def _send(self, requests: IO[bytes]) -> None:
+        # If the worker is dead, `answer` finds the end of its output and reports that.
+        with suppress(OSError), requests:
+            while (data := self._unsent.get()) is not None:
+                requests.write(data)
+                requests.flush()
 
     def _listen(self, answers: IO[bytes]) -> None:
         with answers:
@@ -118,20 +141,21 @@ class Worker:
         self._lines.put(b"")
 
     def _receive(self, timeout_s: float, phase_timeouts_s: Mapping[str, float]) -> Message:
-        poll_s = min(_POLL_S, timeout_s) if phase_timeouts_s else timeout_s
         seen, since = None, time.monotonic()
         while True:
             try:
-                line = self._lines.get(timeout=poll_s)
+                # The wait is cut into short ones, because Ctrl-C does not interrupt it on Windows.
+                line = self._lines.get(timeout=min(_POLL_S, timeout_s))
             except queue.Empty:
                 last = phase.read(self.phases)
                 if phase_timeouts_s and last != seen:
                     seen, since = last, time.monotonic()
                 allowed_s = phase_timeouts_s.get(last.name, timeout_s)
-                if phase_timeouts_s and time.monotonic() - since < allowed_s:
+                if time.monotonic() - since < allowed_s:
                     continue
-                self.kill()
                 text = f"no answer in {allowed_s:g} s"
+                if self.kill() is None:
+                    text += f", and {_SURVIVED}"
                 raise WorkerLost(text, timed_out=True, killed=False, last=last) from None
             if not line:
                 self._lines.put(b"")
@@ -145,10 +169,13 @@ class Worker:
                 if isinstance(message, dict) and message.keys() & {"result", "error"}:
                     return message
 
-    def _describe_exit(self, code: int) -> str:
-        text = f"the worker exited with code {code}"
-        with suppress(ValueError):
-            text = f"the worker died of {signal.Signals(-code).name}"
+    def _describe_exit(self, code: int | None) -> str:
+        if code is None:
+            text = _SURVIVED
+        elif cause := SYSTEM.cause_of_death(code):
+            text = f"the worker died of {cause}"
+        else:
+            text = f"the worker exited with code {code}"
         with suppress(OSError), self._log.open("rb") as log:
             log.seek(max(0, log.seek(0, 2) - _LOG_TAIL_BYTES))
             if lines := log.read().decode(errors="replace").strip().splitlines():

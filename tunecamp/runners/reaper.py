@@ -6,7 +6,6 @@ and a hung one never notices that its parent has gone. The reaper is a tiny proc
 still listed and removes the scratch folder. It uses only the standard library.
 """
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,8 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import tunecamp
+from tunecamp.files import remove_folder
 from tunecamp.system import SYSTEM
 
+END_TIMEOUT_S = 30.0
+"""How long a killed process may take to end. One that is stuck in a GPU's driver never does."""
 _RUN_AS_CHILD = "import subprocess, sys; subprocess.run(sys.argv[1:])"
 _START = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as it; it.run(sys.argv[2])"
 _PACKAGE_PARENT = str(Path(tunecamp.__file__).parent.parent)
@@ -42,11 +44,20 @@ class Reaper:
     def forget(self, pid: int) -> None:
         self._tell(f"-{pid}\n")
 
+    def end(self, process: "subprocess.Popen[bytes]") -> int | None:
+        """Kills a watched process and its group. Returns its exit code, or None if it survives."""
+        SYSTEM.kill_tree(process.pid)
+        self.forget(process.pid)
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(END_TIMEOUT_S)
+        return None
+
     def close(self) -> None:
         assert self._process.stdin is not None
         with self._lock:
             self._process.stdin.close()
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):  # A slow one finishes on its own.
+            self._process.wait(END_TIMEOUT_S)
 
     def _tell(self, line: str) -> None:
         assert self._process.stdin is not None
@@ -61,4 +72,5 @@ def run(scratch: str) -> None:
         (pids.add if line.startswith("+") else pids.discard)(int(line[1:]))
     for pid in pids:
         SYSTEM.kill_tree(pid)
-    shutil.rmtree(scratch, ignore_errors=True)
+    with suppress(OSError):
+        remove_folder(Path(scratch))

@@ -4,19 +4,23 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
 
-from tunecamp.errors import InputError
-from tunecamp.files import writing
+from tunecamp.errors import InputError, MachineError
+from tunecamp.files import remove_folder, writing
 from tunecamp.progress import Progress
 from tunecamp.store.digest import short_hash
 from tunecamp.system import SYSTEM
 
 # These variables would make another interpreter use the coordinator's packages.
 _OWN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "PYTHONUSERBASE")
+_BUILD_TIMEOUT_S = 3600.0
 
 
 @dataclass(frozen=True)
@@ -55,16 +59,29 @@ def _built(name: str, base: str, requirements: list[str], progress: Progress) ->
     complete = folder / "complete"
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
+        with _locked(name, folder.with_suffix(".lock")):
             if not (complete.exists() and python.exists()):
                 progress.note(f"Building stack '{name}' with uv. Later runs will reuse it.")
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_folder(folder)
                 _uv(name, "venv", "--python", base, str(folder))
                 listing = folder / "requirements.txt"
                 listing.write_text("\n".join(requirements) + "\n", encoding="utf-8")
                 _uv(name, "pip", "install", "--python", str(python), "-r", str(listing))
                 complete.touch()
     return python
+
+
+@contextmanager
+def _locked(name: str, path: Path) -> Iterator[None]:
+    try:
+        held = filelock.FileLock(path).acquire(timeout=_BUILD_TIMEOUT_S)
+    except filelock.Timeout:
+        raise MachineError(
+            f"Another command has been building stack '{name}' for {_BUILD_TIMEOUT_S:g} s.",
+            "Stop it or let it finish, then run the same command again.",
+        ) from None
+    with held:
+        yield
 
 
 def _uv(name: str, *arguments: str) -> None:
@@ -74,9 +91,21 @@ def _uv(name: str, *arguments: str) -> None:
             f"Stack '{name}' is a list of requirements, and uv, which builds those, was not found.",
             "Run `pip install uv`, or give the stack a `python` of its own.",
         )
-    done = subprocess.run([uv, *arguments], capture_output=True, text=True, check=False)
+    # With a pipe, Windows would wait after the deadline for every process that uv has started.
+    with tempfile.TemporaryFile() as output:
+        try:
+            done = subprocess.run(
+                [uv, *arguments], stdout=output, stderr=output, timeout=_BUILD_TIMEOUT_S
+            )
+        except subprocess.TimeoutExpired:
+            raise MachineError(
+                f"uv did not build stack '{name}' in {_BUILD_TIMEOUT_S:g} s.",
+                "Check the network and run the same command again; uv keeps its downloads.",
+            ) from None
+        output.seek(0)
+        said = output.read().decode(errors="replace")
     if done.returncode != 0:
         raise InputError(
-            f"uv could not build stack '{name}': {' '.join(done.stderr.split())[-600:]}",
+            f"uv could not build stack '{name}': {' '.join(said.split())[-600:]}",
             "Correct its `requirements` in the campaign file.",
         )

@@ -1,6 +1,7 @@
 """The interface of an operating system."""
 
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 
@@ -12,14 +13,26 @@ class System(Protocol):
     has_affinity: bool
     """Whether a process can be restricted to some of the cores."""
     detached: Mapping[str, Any]
-    """The `Popen` arguments that give a child its own process group, out of reach of Ctrl-C."""
+    """The `Popen` arguments for a child that outlives its parent, out of reach of Ctrl-C."""
     cache_variable: str
     """The environment variable that names the user's folder for caches."""
     venv_python: str
     """The path of the interpreter within a virtual environment."""
 
+    def start_group(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Starts a process that leads a new group, out of reach of Ctrl-C. `Popen` gets `options`.
+
+        The caller must end the group with `kill_tree`, even if its leader has exited.
+        """
+
     def kill_tree(self, pid: int) -> None:
-        """Kills a process that leads a process group, together with all that it has started."""
+        """Kills the leader of a group, together with all that it has started. It does not wait."""
+
+    def working_pids(self, pid: int) -> list[int]:
+        """Returns the processes whose memory and priority are those of the group's leader."""
+
+    def cause_of_death(self, exit_code: int) -> str | None:
+        """Names the signal or fault behind an exit code, or returns None if the process exited."""
 
     def lowered(self, priority: int) -> int:
         """Returns a priority for background work, as `psutil.Process.nice` takes it."""

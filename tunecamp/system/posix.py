@@ -3,8 +3,9 @@
 import math
 import os
 import signal
+import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,21 @@ class Posix:
     venv_python = "bin/python"
     cgroup = Path("/sys/fs/cgroup")
 
+    def start_group(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(command, start_new_session=True, **options)
+
     def kill_tree(self, pid: int) -> None:
         # A signal to the group also reaches orphans, which a walk down the tree would miss.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
+
+    def working_pids(self, pid: int) -> list[int]:
+        return [pid]
+
+    def cause_of_death(self, exit_code: int) -> str | None:
+        with suppress(ValueError):
+            return signal.Signals(-exit_code).name
+        return None
 
     def lowered(self, priority: int) -> int:
         return min(priority + 10, 19)

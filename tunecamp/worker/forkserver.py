@@ -5,15 +5,17 @@ every crash, costs little. This process never touches the GPU and never loads a 
 could not use a GPU context that it inherited.
 
 Requests arrive on a Unix socket. `fork` comes with the child's three standard streams and is
-answered with its pid; `wait PID` is answered with the exit code. A child stays a zombie until then,
-so its pid cannot pass to another process while the coordinator may still signal it.
+answered with its pid; `wait PID SECONDS` is answered with the exit code. A child stays a zombie
+until then, so its pid cannot pass to another process while the coordinator may still signal it.
 """
 
 import gc
 import importlib
 import os
+import signal
 import socket
 import sys
+import time
 import traceback
 from contextlib import suppress
 from typing import NoReturn
@@ -21,7 +23,9 @@ from typing import NoReturn
 from tunecamp.devices import backends
 from tunecamp.devices.interpreter import is_interpreting
 from tunecamp.worker import serve
-from tunecamp.worker.messages import PRELOAD_VARIABLE
+from tunecamp.worker.messages import PRELOAD_VARIABLE, STILL_RUNNING
+
+_BUILD_TIMEOUT_S = 120.0
 
 
 def run(control_fd: int) -> None:
@@ -33,7 +37,8 @@ def run(control_fd: int) -> None:
             if not request:
                 os._exit(0)
             if request.startswith(b"wait"):
-                answer = os.waitstatus_to_exitcode(os.waitpid(int(request.split()[1]), 0)[1])
+                _, pid, timeout_s = request.split()
+                answer = _exit_code(int(pid), float(timeout_s))
             elif (answer := os.fork()) == 0:
                 control.close()
                 _become_worker(streams)
@@ -44,6 +49,18 @@ def run(control_fd: int) -> None:
             for stream in streams:
                 os.close(stream)
             control.sendall(b"%d\n" % answer)
+
+
+def _exit_code(pid: int, timeout_s: float) -> int:
+    """Waits for a child, and returns its exit code or `STILL_RUNNING`."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        if time.monotonic() > deadline:
+            return STILL_RUNNING
+        time.sleep(0.001)
 
 
 def _preload() -> None:
@@ -62,8 +79,8 @@ def _preload() -> None:
     for module in os.environ.get(PRELOAD_VARIABLE, "").split():
         with suppress(Exception):
             importlib.import_module(module)
-    if builder is not None:
-        os.waitpid(builder, 0)
+    if builder is not None and _exit_code(builder, _BUILD_TIMEOUT_S) == STILL_RUNNING:
+        os.kill(builder, signal.SIGKILL)  # The first timing worker then builds the module.
     gc.freeze()
 
 

@@ -16,6 +16,8 @@ Message: TypeAlias = dict[str, Any]
 
 PRELOAD_VARIABLE = "TUNECAMP_PRELOAD"
 """The environment variable that names further modules for the fork server to import."""
+STILL_RUNNING = 256
+"""The fork server's answer if a killed worker has not ended in time. It is no exit code."""
 
 TARGETS: dict[str, CompileTarget] = {
     name: target for each in backends().values() for name, target in each.traits.targets.items()
