@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 ENGINES := build/engines
 
-.PHONY: demo test test-fast lint engines
+.PHONY: demo test test-fast test-stacks test-windows lint engines
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
@@ -13,6 +13,13 @@ test: .venv/installed
 
 test-fast: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow and not gpu"
+
+test-stacks: .venv/installed
+	PYTHON_BIN=$(BIN)/python .ci/stacks
+
+# Runs the Windows build of Python under Wine. TESTS names other tests than the usual selection.
+test-windows: .venv/installed
+	UV=$(BIN)/uv .ci/windows $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,0 +1,119 @@
+"""Whole commands with real workers, for a user whose folders have spaces and accents."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from support import PLUGINS, TUNECAMP, alive, answer, tunecamp, wait_until
+from tunecamp.runners.launcher import Launcher
+from tunecamp.runners.pool import CompilePool
+from tunecamp.runners.reaper import Reaper
+from tunecamp.shapes import Problem, Shape
+from tunecamp.worker.messages import TARGETS
+
+pytestmark = [pytest.mark.slow, pytest.mark.windows]
+
+TESTS = Path(__file__).parents[1]
+NAME = "Zoë Dvořák"
+"""The second word cannot be written in the code page of Western Europe."""
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    folder = tmp_path / NAME
+    (folder / "temp").mkdir(parents=True)
+    for name in ("TMP", "TEMP"):
+        monkeypatch.setenv(name, str(folder / "temp"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(folder / "cache"))
+    return folder
+
+
+def journal_rows(records):
+    try:
+        lines = (records / "journal.jsonl").read_bytes().split(b"\n")[:-1]
+    except FileNotFoundError:
+        return set()
+    return {(row["number"], row["at"]) for row in map(json.loads, lines)}
+
+
+def test_the_demo_keeps_a_second_run_out_and_resumes_after_it_is_killed(home):
+    records = home / "mes résultats"
+    words = ("run", "--device", "cpu", "--records", str(records))
+    with subprocess.Popen([*TUNECAMP, *words], cwd=home) as first:
+        try:
+            wait_until(lambda: first.poll() is not None or len(journal_rows(records)) >= 3, 300)
+            second = answer(home, *words, code=3)
+            assert first.poll() is None
+            family = psutil.Process(first.pid).children(recursive=True)
+        finally:
+            first.kill()
+    assert second["error"] == f"{records}: another tunecamp command is writing these records."
+    wait_until(lambda: not any(alive(process.pid) for process in family), 30)
+    assert family and not list(home.glob("temp/tunecamp-*/"))
+
+    kept = journal_rows(records)
+    result = answer(home, *words)
+    assert (result["audit"]["ok"], result["audit"]["entries"]) == (True, 7)
+    assert result["statuses"].keys() == {"ok"}
+    rows = pd.read_parquet(records / "measurements.parquet")
+    assert kept and kept <= set(zip(rows.number, rows["at"], strict=True))
+    assert not rows.duplicated(["stage", "family", "problem", "config", "repeat", "serial"]).any()
+    assert "<svg" in Path(result["html"]).read_text(encoding="utf-8")
+    # A reviewer on another system must find the same bytes under the same paths.
+    manifest = (records / "tables/manifest.json").read_bytes()
+    assert b"\r" not in manifest
+    assert not any("\\" in table["path"] for table in json.loads(manifest)["tables"].values())
+
+
+def test_a_captured_call_is_tuned_and_then_served(home, monkeypatch):
+    library = TESTS / "adapters/autotune/library"
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    command = ("--device", "cpu", "--", sys.executable, library / "small.py")
+    captured = tunecamp(home, "capture", "--json", "--no-shapes", *command)
+    assert captured.returncode == 0, captured.stderr
+    (key,) = json.loads(captured.stdout)["keys"]
+    assert (key["kernel"], key["problem"]) == ("toylib.ops.scale_kernel", None)
+
+    with (home / "calls/campaign.toml").open("a") as file:
+        file.write("\n[timing]\nrounds = 2\nmax_rounds = 2\n")
+    assert answer(home, "run", "calls/campaign.toml", "--device", "cpu")["audit"]["ok"]
+
+    served = tunecamp(
+        home, "exec", "--tables", "records/calls/tables", "--on-miss", "error", *command
+    )
+    assert served.returncode == 0 and "Warning" not in served.stderr, served.stderr
+
+
+def test_a_compile_worker_sees_no_gpu_and_compiles_for_both_vendors(home):
+    # A child shows the environment as Windows has it, which `os.environ` does not.
+    (plugin := home / "kernels.py").write_text(
+        "import pathlib, subprocess\n"
+        "seen = subprocess.check_output('set', shell=True)\n"
+        "pathlib.Path(__file__).with_name('seen').write_bytes(seen)\n"
+        + (PLUGINS / "triton_faults.py").read_text()
+    )
+    with closing(Reaper()) as reaper, closing(Launcher(sys.executable, os.environ, reaper)) as it:
+        for target in ("gfx1101", "sm_90"):
+
+            def start(target=target):
+                worker, kernels = it.start(), {"module": "mine", "path": str(plugin)}
+                worker.call(
+                    "start", 300, role="compile", kernels=kernels, target=asdict(TARGETS[target])
+                )
+                return worker
+
+            with closing(CompilePool(start, 1, 300)) as pool:
+                trial = ("add", Problem(Shape(M=1024), "fp16"), {"BLOCK": 128, "FAULT": "none"})
+                assert pool.submit(*trial, compile=True).result() is None
+                assert pool.unavailable is None
+    assert list(home.glob("cache/*/add.hsaco")) and list(home.glob("cache/*/add.cubin"))
+    seen = (home / "seen").read_bytes().splitlines()
+    assert {b"CUDA_VISIBLE_DEVICES=-1", b"HIP_VISIBLE_DEVICES=-1"} <= set(seen)
