@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tunecamp.family import Config
+from tunecamp.tables.formats.vllm import platform_name
 from tunecamp_engines.call import LayerCall
 from tunecamp_engines.engine import Engine, Gpu, launcher_options, replaced
 from tunecamp_engines.layer import Layer
@@ -51,7 +52,8 @@ class Vllm(Engine):
         )
         spelling.cache_clear()
         with replaced(
-            platforms, current_platform=SimpleNamespace(get_device_name=lambda _: device)
+            platforms,
+            current_platform=SimpleNamespace(get_device_name=lambda _: platform_name(device)),
         ):
             spelling()  # Its cache now holds the answer.
         try:

@@ -11,6 +11,7 @@ from tunecamp.tables.naming import parse_name
 from tunecamp.tables.output import write
 
 BLOCK = "N=8,K=4,device_name=Old,dtype=fp8_w8a8,block_shape=[128,128].json"
+DOWN = "E=4,N=8,device_name=Old,dtype=fp8_w8a8,block_shape=[128,128]_down.json"
 SGLANG = "triton_3_1_0/E=4,N=8,device_name=,dtype=fp8_w8a8,block_shape=[128, 128]_down.json"
 MAMBA = "headdim=64,dstate=128,device_name=Old,cache_dtype=float16.json"
 LORA = "triton_3_1_0/lora_shrink,K=8,R=4,S=3,device=Old.json"
@@ -27,6 +28,16 @@ def emitted(path, device, arch="sm_90", **options):
         (MOE, "NVIDIA H200 NVL", "E=4,N=64,device_name=NVIDIA_H200.json"),
         (MOE, "NVIDIA GH200 480GB", "E=4,N=64,device_name=NVIDIA_GH200_480GB.json"),
         (MOE, "AMD Instinct MI250X / MI250", "E=4,N=64,device_name=AMD_Instinct_MI250X_MI250.json"),
+        (MOE, "AMD Instinct MI300X VF", "E=4,N=64,device_name=AMD_Instinct_MI300X.json"),
+        (MOE, "AMD Instinct MI355X VF", "E=4,N=64,device_name=AMD_Instinct_MI355X_VF.json"),
+        (BLOCK, "Radeon RX 7900 XT", BLOCK.replace("Old", "AMD_Radeon_RX7900XTX")),
+        (DOWN, "AMD Radeon AI PRO R9700", DOWN.replace("Old", "AMD_Radeon_R9700")),
+        (MAMBA, "AMD Radeon(TM) 890M Graphics", MAMBA.replace("Old", "AMD_Radeon_890M")),
+        (
+            LORA,
+            "AMD Instinct MI300X VF",
+            LORA.replace("3_1", "3_5").replace("Old", "AMD_Instinct_MI300X_VF"),
+        ),
         (MOE, "../../x", "E=4,N=64,device_name=.._.._x.json"),
         ("E=4,N=8,device_name=Old,dtype=bf16.json", "New", "E=4,N=8,device_name=New.json"),
         (BLOCK, "NVIDIA H200 NVL", BLOCK.replace("Old", "NVIDIA_H200_NVL")),

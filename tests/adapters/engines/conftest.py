@@ -9,11 +9,16 @@ ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="session")
-def unpacked(tmp_path_factory):
-    """A folder with both engines' real kernels, launchers, loaders and tables, among stand-ins."""
+def wheels():
     wheels = Path(os.environ.get("TUNECAMP_TEST_ENGINES") or ROOT / "build/engines")
     if not all(any(wheels.glob(f"{engine}-*.whl")) for engine in ("sglang", "vllm")):
         pytest.skip(f"{wheels} lacks the wheels of SGLang and vLLM, which `make engines` downloads")
+    return wheels
+
+
+@pytest.fixture(scope="session")
+def unpacked(tmp_path_factory, wheels):
+    """A folder with both engines' real kernels, launchers, loaders and tables, among stand-ins."""
     folder = tmp_path_factory.mktemp("engines")
     unpack = [sys.executable, ROOT / "benchmarks/engine_stand_ins.py", wheels, folder]
     subprocess.run(unpack, check=True)

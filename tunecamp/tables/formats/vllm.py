@@ -7,6 +7,25 @@ from typing import Any
 from tunecamp.tables.formats import TableName
 from tunecamp.tables.formats.nearest import NearestFormat
 
+# vLLM 0.35.0 names these AMD cards by their PCI device id, which torch does not report. Each
+# pattern therefore matches the names under which the cards with that id are sold.
+_NAMED_BY_PCI_ID = {
+    "AMD_Instinct_MI300X": "Instinct MI300X (VF|OAM)",
+    "AMD_Instinct_MI325X": "Instinct MI325X? (VF|OAM)",
+    "AMD_Radeon_RX7900XTX": "Radeon RX 7900( XTX| XT| GRE|M)",
+    "AMD_Radeon_RX9070XT": "Radeon RX 9070( XT| GRE)?",
+    "AMD_Radeon_R9700": "Radeon AI PRO (R9700S?|R9600D)",
+    "AMD_Radeon_890M": "Radeon 8[89]0M( Graphics)?",
+    "AMD_Radeon_8060S": "Radeon 80[456]0S( Graphics)?",
+}
+
+
+def platform_name(device: str) -> str:
+    """The name that vLLM has for the GPU that torch calls `device`."""
+    sold_as = device.replace("(TM)", "").removeprefix("AMD ")
+    names = (name for name, cards in _NAMED_BY_PCI_ID.items() if re.fullmatch(cards, sold_as, re.I))
+    return next(names, device)
+
 
 class Vllm(NearestFormat):
     """The tables of vLLM's fused MoE, block GEMM and Mamba kernels."""
@@ -16,7 +35,7 @@ class Vllm(NearestFormat):
 
     def spell_device(self, name: TableName, device: str) -> str:
         """The fused MoE loader uses one name for every variant of the H200."""
-        spelt = re.sub(r"[\s/]+", "_", device)
+        spelt = re.sub(r"[\s/]+", "_", platform_name(device))
         return "NVIDIA_H200" if "E" in name.sizes and "H200" in spelt.split("_") else spelt
 
     def shared_parameters(self, second: Mapping[str, Any]) -> Sequence[str]:
