@@ -205,7 +205,9 @@ def _check_alike(stack: str, members: Sequence[FleetDevice]) -> None:
     for member in members:
         if (twin := labels.setdefault(member.card, member.label)) != member.label:
             raise InputError(
-                f"One GPU is both {twin} and {member.label}.", "Name each GPU only once."
+                f"One GPU is both {twin} and {member.label}.",
+                "Name each GPU only once. If these are partitions of one card, give them all to "
+                "one node, which can tell them apart.",
             )
         if clash := _difference(members[0].runner.identity, member.runner.identity):
             raise InputError(

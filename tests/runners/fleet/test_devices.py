@@ -6,8 +6,9 @@ import subprocess
 import threading
 import uuid
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -148,6 +149,71 @@ def test_a_fleet_compiles_batches_before_anyone_waits_for_them(host, monkeypatch
     one = fleet.members[0].runner
     first, second = one.compiled(jobs[:4]), one.compiled(jobs[4:])
     assert (list(first), list(second)) == (jobs[:4], jobs[4:])
+
+
+@pytest.fixture
+def amd_hosts(settings, monkeypatch):
+    """Opens a fleet of hosts. Each has a name, and the UUID and the PCI bus of each of its GPUs."""
+    import torch
+
+    from tunecamp.devices.amd.device import AmdDevice
+
+    named, identify = uuid.uuid4().hex, LocalRunner.ask
+
+    def fleet(*hosts):
+        opened = []
+        for tag, (name, gpus) in enumerate(hosts):
+            address = {"pci_domain_id": 0, "pci_device_id": 0}
+            cards = [SimpleNamespace(uuid=id, pci_bus_id=bus, **address) for id, bus in gpus]
+            monkeypatch.setattr("platform.node", lambda name=name: name + named)
+            monkeypatch.setattr(torch.cuda, "device_count", cards.__len__)
+            monkeypatch.setattr(torch.cuda, "get_device_properties", cards.__getitem__)
+            host = LocalHost(settings, list(map(str, range(len(gpus)))), Progress(), str(tag))
+            opened.append(closing_all.enter_context(closing(host)))
+            host.open({"main": Stack()})
+        return Fleet(opened, Progress()).open({"main": Stack()})["main"]
+
+    def identify_as_hip(runner, question):
+        device = SimpleNamespace(torch_device=torch.device("cuda", int(runner._settings.device)))
+        return {**identify(runner, question), "uuid": AmdDevice.uuid(device)}
+
+    monkeypatch.setattr(LocalRunner, "ask", identify_as_hip)
+    with ExitStack() as closing_all:
+        yield fleet
+
+
+NULL, SERIAL = "00" * 16, b"592c190172fd5d40".hex()
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    [
+        [("a", [(NULL, 3), (NULL, 7)])],
+        [("a", [(SERIAL, 3), (SERIAL, 3)])],
+        [("a", [(NULL, 3)]), ("b", [(NULL, 3)])],
+    ],
+    ids=["null UUIDs", "partitions", "null UUIDs on two hosts"],
+)
+def test_gpus_that_share_a_uuid_are_two_cards_and_can_time_at_once(amd_hosts, hosts):
+    locks = [DeviceLock(member.card) for member in amd_hosts(*hosts).members]
+    assert [lock.acquire(0) for lock in locks] == [True, True]
+    for lock in locks:
+        lock.release()
+        lock._path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    [
+        [("a", [(NULL, 3)]), ("a", [(NULL, 3)])],
+        [("a", [(SERIAL, 3)]), ("container on a", [(SERIAL, 3)])],
+        [("a", [(SERIAL, 3), (SERIAL, 3)])] * 2,
+    ],
+    ids=["null UUID", "real UUID", "partitions"],
+)
+def test_one_gpu_that_two_nodes_reach_is_refused(amd_hosts, hosts):
+    with pytest.raises(InputError, match="is both device 0 of node 0 and device 0 of node 1"):
+        amd_hosts(*hosts)
 
 
 def test_each_gpu_has_its_own_lock_until_the_host_closes(two_gpus):
