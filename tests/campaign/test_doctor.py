@@ -11,6 +11,7 @@ from simulation import Card, SimulatedRunner
 from support import answer, tunecamp
 from tunecamp.campaign import doctor
 from tunecamp.campaign.bug_report import bug_report
+from tunecamp.devices import backend_of
 from tunecamp.errors import InputError, MachineError
 from tunecamp.progress import Progress
 from tunecamp.runners.stacks import Stack
@@ -77,6 +78,14 @@ def test_every_dtype_is_probed_and_each_probe_that_fails_is_shown(card):
         failed.items(), messages(diagnosis, "probe main"), strict=True
     ):
         assert f"for {what} could not be measured: {cause}." in message
+
+
+@pytest.mark.parametrize(("library", "advice"), [("a-smi", "With a-smi,"), ("", "close other")])
+def test_a_sensor_library_is_advised_only_where_there_is_one(card, monkeypatch, library, advice):
+    card.card.strangers = lambda card: None
+    monkeypatch.setattr(backend_of(card.identity.backend), "sensor_library", library)
+    (message,) = messages(diagnosed(), "sensors")
+    assert advice in message
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,11 @@ def _check_device(diagnosis: Diagnosis, name: str, runner: LocalRunner) -> None:
     diagnosis.examined[name].details["sensors"] = asdict(sensed)
     package = backend_of(identity.backend).sensor_library
     if sensed.other_processes is None:
-        advice = f"With {package}, a card that slows by itself can be told from a busy one."
+        advice = (
+            f"With {package}, a card that slows by itself can be told from a busy one."
+            if package
+            else "No library shows them on this system, so close other programs that use the GPU."
+        )
         diagnosis.add("sensors", False, "Other processes on the card cannot be seen.", advice)
     else:
         message = f"{package} sees {sensed.other_processes} other process(es)."
