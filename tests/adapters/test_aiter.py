@@ -1,5 +1,6 @@
 """The AITER adapter: on a miniature checkout, and on a real one if TUNECAMP_TEST_AITER names it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -85,6 +86,24 @@ def checkout(tmp_path):
     return Path(shutil.copytree(MINI, tmp_path / "my aiter"))
 
 
+@pytest.fixture
+def nested(checkout):
+    """The checkout as AITER is laid out today, with a table of a kernel that has no family."""
+    edit(
+        checkout / LOADER,
+        "conv/{ARCH}-{name}.json",
+        "{ARCH}/triton/conv/{name.lower().replace('-', '_')}/DEFAULT.json",
+    )
+    tables = {t.family: t.data for t in read_tables(checkout / CONFIGS / "gfx1100").tables.values()}
+    pins = {"shapes_ncdhw": {"N=1,C=8,D=4,H=4,W=4,K=8,T=3,R=3,S=3": TILE}}
+    tables["conv3d_general"] = json.dumps({"any": TILE, **pins}, indent=3).encode()
+    shutil.rmtree(checkout / CONFIGS / "conv")
+    for family, data in tables.items():
+        (folder := checkout / CONFIGS / "gfx1100/triton/conv" / family).mkdir(parents=True)
+        (folder / "DEFAULT.json").write_bytes(data)
+    return checkout
+
+
 @pytest.fixture(scope="module")
 def real():
     if not (folder := os.environ.get("TUNECAMP_TEST_AITER")):
@@ -158,10 +177,10 @@ def test_a_fault_fails_its_own_stage_and_routes_with_it_and_no_other(try_configs
 
 @pytest.mark.slow
 def test_a_campaign_from_init_to_the_loader_leaves_the_checkout_alone(
-    tmp_path, checkout, quick_settings
+    tmp_path, nested, quick_settings
 ):
-    before = snapshot(checkout)
-    donor = f"my aiter/{CONFIGS}/gfx1100"
+    before = snapshot(nested)
+    donor = f"my aiter/{CONFIGS}/gfx1100/triton/conv"
     answer(tmp_path, "init", "sub/a.toml", "--donor", donor, "--families", "conv_1x1")
     path = tmp_path / "sub/a.toml"
     assert tomllib.loads(path.read_text())["kernels"] == "aiter:../my aiter"
@@ -173,9 +192,16 @@ def test_a_campaign_from_init_to_the_loader_leaves_the_checkout_alone(
     answer(tmp_path, "emit-tables", path)
     records = Records(tmp_path / "records/a")
     assert [route.candidate["ROUTE"] for route in records.state.routes] == ["direct"]
-    assert (records.folder / "tables/conv/cpu-interpreter-CONV-1X1.json").is_file()
+    tables, inherited = records.folder / "tables/cpu-interpreter/triton/conv", "conv3d_general"
+    assert (tables / "conv_1x1/DEFAULT.json").is_file()
+    assert (tables / inherited / "DEFAULT.json").read_bytes() == before[
+        tmp_path / donor / inherited / "DEFAULT.json"
+    ]
+    note = f"which are therefore inherited unmeasured: {inherited}."
+    assert any(each.endswith(note) for each in result["notes"])
+    assert "therefore inherited unmeasured" in (records.folder / "report.md").read_text("utf-8")
     assert read_back(Campaign.read(path), records.state, records.folder / "tables") >= 6
-    assert snapshot(checkout) == before
+    assert snapshot(nested) == before
     for data in snapshot(records.folder).values():
         assert b"my aiter" not in data
 
@@ -307,7 +333,8 @@ def test_real_kernels_pass_the_gate_on_a_gpu(try_configs, real, dtype):
 @pytest.mark.parametrize("arch", ["gfx1100", "gfx1201", "gfx942"])
 @pytest.mark.slow
 def test_the_real_loader_serves_every_entry(tmp_path, real, arch):
-    tables = read_tables(real / CONFIGS / arch).tables.values()
+    nested = real / CONFIGS / arch / "triton/conv"
+    tables = read_tables(nested if nested.is_dir() else real / CONFIGS / arch).tables.values()
     donor = TableSet(arch, [t for t in tables if t.family.startswith("conv_") and not t.routes])
     entries = sum(len(table.entries) for table in donor.tables.values())
     assert read_back(*emitted(tmp_path, real, donor)) == entries

@@ -29,6 +29,8 @@ from tunecamp.tables.coverage import coverage_notes
 from tunecamp.tables.naming import renamed
 from tunecamp.tables.pairs import SUFFIX, joined
 
+_MOST_NAMED = 20
+
 
 @dataclass(frozen=True)
 class CampaignInputs:
@@ -92,6 +94,7 @@ class CampaignInputs:
                     f"{name} was not measured in {' or '.join(family.left_out)}, though look-ups "
                     "there may reach its tuned entries."
                 )
+        notes += self._unserved_note(current)
         _skip_ambiguous_pins(entries)
         if not any(entry.choose for entry in entries):
             reason = entries[0].unmeasured if entries else "the tables have no entries"
@@ -136,6 +139,17 @@ class CampaignInputs:
                 run.records.start(run.records.state, self.donor, self.base)
         else:
             run.records.start(state, self.donor, self.base)
+
+    def _unserved_note(self, current: TableSet) -> Iterator[str]:
+        """Names the tables that no choice of `families` could tune with these kernels."""
+        offered = {family["name"] for family in self.runner.ask("families")}
+        # A routing table that was not measured is left out of the result, and not inherited.
+        kernels = {table.kernel for table in current.tables.values() if not table.routes}
+        if unserved := sorted(kernels - offered):
+            yield (
+                "The kernels have no family for these tables, which are therefore inherited "
+                f"unmeasured: {first_few(unserved, _MOST_NAMED)}."
+            )
 
     def _table_notes(self, table: Table) -> Iterator[str]:
         identity = self.runner.identity
