@@ -77,7 +77,8 @@ def test_porting_tables(tmp_path):
 def test_trying_the_committed_records(tmp_path):
     copy, *commands = lines(ROOT / "docs/report.md", "sh")
     shutil.copytree(ROOT / copy[-2], tmp_path / copy[-1])
-    *_, audited = [run(tmp_path, words) for words in commands]
+    screen, _, audited = [run(tmp_path, words) for words in commands]
+    assert screen.split() == blocks(ROOT / "docs/report.md", "text")[0].split()
     assert "Audit passed" in audited and (tmp_path / copy[-1] / "report.html").exists()
 
 

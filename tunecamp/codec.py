@@ -115,7 +115,9 @@ def _build_dataclass(kind: Any, data: dict[str, Any], path: str) -> Any:
     for field in dataclasses.fields(kind):
         needed = field.default is field.default_factory is dataclasses.MISSING
         if needed and field.name not in values:
-            raise InvalidValue(_join(path, field.name), "is missing", "Add it.")
+            raise InvalidValue(
+                _join(path, field.name), "is missing", "Add that key, and run the command again."
+            )
     try:
         return kind(**values)
     except InvalidValue as error:

@@ -61,7 +61,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     if close:
         return f"Did you mean '{by_folded[close[0]]}'?"
-    return f"Use one of: {', '.join(by_folded.values())}." if by_folded else "Remove it."
+    return (
+        f"Use one of: {', '.join(by_folded.values())}."
+        if by_folded
+        else "Remove it, since there is nothing to choose from."
+    )
 
 
 def first_few(names: Sequence[str], shown: int = 1) -> str:

@@ -95,6 +95,16 @@ def test_each_command_names_the_next_and_the_last_is_a_passing_audit(finished):
     }
 
 
+def test_a_run_ends_on_one_screen(finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "copy")
+    done = tunecamp(folder, "run", "trial.toml", *CPU, env={"COLUMNS": "80"})
+    lines = done.stdout.splitlines()
+    assert len(lines) <= 40 and max(map(len, lines)) <= 80, done.stdout
+    assert "a config gave a wrong result or crashed" in done.stdout, done.stderr
+    assert "Audit passed: 4 entries changed, and 0 unchanged, byte for byte." in lines
+    assert lines[-1] == "Next: tunecamp explain --records records/trial"
+
+
 def test_emitting_before_confirming_is_exit_2(finished):
     early = finished[2]
     assert early.returncode == 2
@@ -147,7 +157,7 @@ def test_a_reviewer_needs_only_the_records_and_no_torch(finished, tmp_path):
 @pytest.mark.parametrize(
     ("words", "shown"),
     [
-        (["status"], "No gain is claimed for 1 tuned by a vote"),
+        (["status"], "4 tuned and 0 inherited"),
         (["status", "--verbose"], "Gains by stack"),
         (["explain"], "voted"),
         (["explain", "--entry", "shapes[M=8]"], "died of SIGSEGV"),

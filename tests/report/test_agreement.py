@@ -22,6 +22,8 @@ from support import write_donor
 from tunecamp.campaign.file import Campaign
 from tunecamp.cli.main import app
 
+pytestmark = pytest.mark.slow
+
 
 def routes(folder):
     return routed(simulation(folder, routing_card(wins_at(100, 300))).run(), 300, 400)
@@ -106,7 +108,7 @@ def test_every_output_gives_the_same_counts(finished):
     assert len(re.findall(r"^\| (?!entry|---)", rows, re.MULTILINE)) == changed
     audit = printed(summary["next"])
     assert re.search(rf"Audit passed: {changed} entr(y|ies) changed", audit)
-    assert re.findall(r"(\d+) tuned(?! together)", audit) == [str(tuned)] * (tuned != changed)
+    assert re.findall(r"(\d+) tuned", audit) == [str(tuned)] * (tuned != changed)
     assert json.loads(printed(f"{summary['next']} --json"))["tuned"] == changed
 
 

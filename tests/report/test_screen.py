@@ -14,8 +14,10 @@ from tunecamp.render.document import Commands
 from tunecamp.render.markdown import to_markdown
 from tunecamp.render.terminal import show
 from tunecamp.report.attention import KINDS, ONLY_INFORM, concerns
+from tunecamp.report.findings import problems_in_brief
 from tunecamp.report.screen import screen
 from tunecamp.report.sections import Report
+from tunecamp.tables.audit import Audit, Finding
 
 ROOT = Path(__file__).parents[2]
 KEY = "shapes[N=1,C=1024,H=512,W=512,K=1024,R=3,S=3,sh=1,sw=1,ph=1,pw=1,dh=1,dw=1,groups=32]"
@@ -90,6 +92,14 @@ def test_the_families_that_share_a_row_still_add_up(report, shown):
     lines = shown(families={f"f{n}": own for n in range(100)})
     rows = [line.split() for line in lines if re.match(r"f\d|\d+ others", line)]
     assert sum(int(row[-4].replace(",", "")) for row in rows) == 100 * own["tuned"]
+
+
+def test_the_problems_of_a_failed_audit_are_counted_and_the_first_is_given():
+    audit = Audit(problems=[Finding("unsupported", "sim", f"M={m} is wrong.") for m in range(99)])
+    (concern,) = problems_in_brief(audit)
+    (text,) = concern.paragraphs
+    assert "(99 warnings)" in text and text.endswith("in sim: M=0 is wrong.")
+    assert problems_in_brief(Audit()) == []
 
 
 def test_progress_gives_one_warning_of_a_kind(capsys):

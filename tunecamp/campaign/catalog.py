@@ -184,7 +184,7 @@ def choose_families(campaign: Campaign, tables: TableSet, runner: Runner) -> dic
         own = [] if view.cross_checked else view.shapes  # The plan says why each was refused.
         if why := _refusal_of_all([view], [s.replace(**f) for s in own for f in fixed]):
             cause = f"the family '{name}' refuses all of its own `shapes`; for the first, {why}."
-            raise campaign.fault(cause, "Correct the kernels.")
+            raise campaign.fault(cause, "Give the family `shapes` that it accepts.")
     if why := _refusal_of_all(list(views.values()), campaign.shapes()):
         raise campaign.fault(
             f"'shapes': no family of this campaign serves any of them; for the first, {why}.",

@@ -132,7 +132,10 @@ class Planner:
         """Plans a pin for each wanted shape that has none. It must beat the entry used today."""
         rules = self._table.format_rules
         if not rules.takes_pins:
-            self.notes.append(f"{self._table.family}: this format has only buckets, and no pins.")
+            self.notes.append(
+                f"{self._table.family}: this format has only buckets, which serve ranges of M, so "
+                "no entry can be added for a single shape."
+            )
             return []
         nearest, groups = rules.nearest_m, defaultdict[EntryId, list[Case]](list)
         for case in self._wanted:

@@ -24,7 +24,7 @@ def measure_torch(run: CampaignRun) -> None:
     firsts = [job for jobs in batches for job in jobs[:1]]
     rows = run.bench.measure(TUNING_STACK, firsts, "Find torch's operators")
     rest = [job for jobs in batches for job in jobs if rows[jobs[0].key].status == "ok"]
-    run.bench.measure(TUNING_STACK, rest, "Beside torch")
+    run.bench.measure(TUNING_STACK, rest, "Time against torch")
 
 
 def _spread(jobs: list[Job], count: int) -> list[Job]:

@@ -50,7 +50,7 @@ class Arm:
         for word in words:
             key, equals, value = word.partition("=")
             if key in named or key in fixed:
-                raise _fault(text, f"{key} is given twice", "Remove one.")
+                raise _fault(text, f"{key} is given twice", "Remove one of the two.")
             if not equals and key in _SWITCHES:
                 named[key] = True
             elif not (key and value):

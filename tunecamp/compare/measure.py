@@ -192,7 +192,10 @@ def _comparison(
         if each.baseline_failure
     ]
     if not usable:
-        raise CheckError(f"Nothing could be compared. On {broken[0]}.", "Correct the baseline.")
+        raise CheckError(
+            f"Nothing could be compared. On {broken[0]}.",
+            "Give --baseline a config that works on these shapes.",
+        )
     notes = []
     if no_reference := [each for each in usable if each.failure("reference")]:
         first = f"{no_reference[0].planned.name}: {no_reference[0].failure('reference')}"

@@ -132,4 +132,4 @@ def _check_something_to_compare(found: Plan, arms: Mapping[str, LoadedArm]) -> N
     for role, loaded in arms.items():
         if all(role in planned.refusals for planned in found.shapes):
             cause = f"no shape is served; for the first, {found.shapes[0].refusals[role]}"
-            raise loaded.arm.fault(cause, "Correct the arm, or give other shapes.")
+            raise loaded.arm.fault(cause, "Name a family that serves them, or give other shapes.")

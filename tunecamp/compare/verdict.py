@@ -70,7 +70,7 @@ def _for_predicate(
 def _objection(shapes: Sequence[Judged]) -> str | None:
     """Why the candidate should not be used for all of these shapes, or None if it should."""
     if not shapes:
-        return "No shape is inside"
+        return "No shape meets that condition"
     wins = [shape for shape in shapes if shape.won]
     objections = []
     if lost := [shape for shape in shapes if shape.lost]:

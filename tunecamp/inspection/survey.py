@@ -99,7 +99,9 @@ def _call(loaded: LoadedArm, family: str, shape: Shape) -> ArmCall:
     try:
         return loaded.call(family, Problem(shape, *loaded.dtypes_and_layouts(family)[0]))
     except Refused as refusal:
-        raise loaded.arm.fault(str(refusal), "Correct the shape or the arm.") from refusal
+        raise loaded.arm.fault(
+            str(refusal), "Give a shape and a config that the family accepts."
+        ) from refusal
 
 
 def _launches(loaded: LoadedArm, call: ArmCall) -> list[Message]:

@@ -111,7 +111,7 @@ def _show_table(table: document.TextTable, console: Console) -> None:
         return
     # The cells pad themselves, since rich before 14.3 miscounts a table's own padding at its edges.
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
-    widths = _widths(least, full, room)
+    widths = _widths(least, full, room, texts)
     for index, width in enumerate(widths):
         justify: JustifyMethod = "left" if index < texts else "right"
         heading = _cell(index, table.headings[index], width)
@@ -122,12 +122,15 @@ def _show_table(table: document.TextTable, console: Console) -> None:
     console.print(grid)
 
 
-def _widths(least: list[int], full: list[int], room: int) -> list[int]:
-    """Widens the columns from `least` towards `full`, narrowest first, until `room` is used up."""
+def _widths(least: list[int], full: list[int], room: int, texts: int) -> list[int]:
+    """Widens the columns from `least` towards `full`, narrowest first, until `room` is used up.
+
+    The first `texts` columns come before the others, in which only a heading can wrap.
+    """
     widths = list(least)
     for _ in range(min(room, sum(full)) - sum(least)):
         wrapped = (index for index, width in enumerate(widths) if width < full[index])
-        widths[min(wrapped, key=widths.__getitem__)] += 1
+        widths[min(wrapped, key=lambda index: (index >= texts, widths[index]))] += 1
     return widths
 
 

@@ -160,6 +160,6 @@ def _gaps(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
     if count := reasons.get("not_measured", 0) + reasons.get("too_few_controls", 0):
         yield (
-            f"{counted(count, 'entry', 'entries')} could not be measured.",
-            "The old config is kept, and `explain --entry` gives the cause.",
+            f"Measurements are lacking for {counted(count, 'entry', 'entries')}.",
+            "The old config is kept, and `tunecamp explain --entry` gives the cause.",
         )

@@ -12,7 +12,7 @@ from tunecamp.report.entries import CaseTimes, geomean_of_all
 from tunecamp.store.state import TUNING_STACK
 
 _REMARKS: dict[Cause, str] = {
-    "paired": "it was timed together with the same key of the paired table",
+    "paired": "it is tuned with the first table of its pair, and the times are of both",
     "new_pin": "it keeps its shape on the config that served it before",
     "routing_key": "its shape now runs this table's kernel, and the times are of whole routes",
     "from_donor": "it is copied from the donor, because the base lacks this table",

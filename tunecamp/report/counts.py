@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _CAUSES: dict[Cause, str] = {
     "tuned": "tuned",
-    "paired": "tuned together with an entry of the paired table",
+    "paired": "in the second table of a tuned pair",
     "new_pin": "added to keep a shape on its old config",
     "routing_key": "added to a routing table",
     "from_base": "already in the base",

@@ -15,6 +15,10 @@ from tunecamp.store.state import TUNING_STACK
 _Summary: TypeAlias = Mapping[str, Any]
 
 RESOURCE_HEADINGS = ("registers (before)", "spills (before)")
+_NO_TABLES_OF_THEIR_OWN = {
+    "library": "the configs that it loads today",
+    "listed": "the library's own configs",
+}
 
 
 def title(summary: _Summary) -> str:
@@ -26,9 +30,7 @@ def title(summary: _Summary) -> str:
 def old_configs(summary: _Summary) -> str:
     """Names the source of the configs that the campaign had to beat."""
     role = summary["compared_with"]
-    return (
-        "the configs in use today" if role == "library" else f"the {role} {summary[role]['name']}"
-    )
+    return _NO_TABLES_OF_THEIR_OWN.get(role) or f"the {role} {summary[role]['name']}"
 
 
 def overview(summary: _Summary) -> Iterator[Block]:
@@ -73,7 +75,8 @@ def families(summary: _Summary, heading: str = "Entries", most: int | None = Non
         [name, *(f"{group[column]:,}" for column in columns), *_gains(group)]
         for name, group in [*groups, ("all", summary)]
     ]
-    return TextTable(heading, ["family", *columns, "median gain", "range"], rows, totalled=True)
+    headings = ["family", *columns, *(("median gain", "range") if summary["median_gain"] else ())]
+    return TextTable(heading, headings, [row[: len(headings)] for row in rows], totalled=True)
 
 
 def stacks(summary: _Summary) -> TextTable:

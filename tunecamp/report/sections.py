@@ -105,7 +105,8 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Device: {summary['device']}, on {stacks[TUNING_STACK]['identity']['os']}"
     for name, stack in stacks.items():
         yield f"Stack {name}: {stack['software']}"
-    yield f"Donor (the tables that the campaign started from): {_source(summary['donor'])}"
+    if summary["compared_with"] in ("donor", "base"):
+        yield f"Donor (the tables that the campaign started from): {_source(summary['donor'])}"
     if summary["base"]:
         yield f"Base (the tables that ship today): {_source(summary['base'])}"
 

@@ -52,8 +52,16 @@ def summarise(results: Results) -> dict[str, Any]:
 
 
 def _compared_with(results: Results) -> str:
-    """Where the old configs come from: the base, the library's own loader, or the donor."""
-    return "base" if results.state.base else "library" if results.state.library_tables else "donor"
+    """Where the configs to beat come from.
+
+    That is the base, the library's own loader, the lists of autotuned kernels, or the donor.
+    """
+    state = results.state
+    if state.base:
+        return "base"
+    if state.library_tables:
+        return "library"
+    return "listed" if any(entry.cross_checked for entry in state.entries) else "donor"
 
 
 def _files(results: Results) -> dict[str, Any] | None:

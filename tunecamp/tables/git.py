@@ -52,7 +52,10 @@ def contents(repo: Path, blobs: Sequence[Blob]) -> list[bytes]:
     for blob in blobs:
         start = output.index(b"\n", at) + 1
         if output[at:start].endswith(b"missing\n"):
-            raise InputError(f"{repo}: the object {blob.id} is missing.", "Fetch the revision.")
+            raise InputError(
+                f"{repo}: the object {blob.id} is missing.",
+                "Run `git fetch` there to get the revision.",
+            )
         found.append(output[start : start + blob.size])
         at = start + blob.size + 1
     return found

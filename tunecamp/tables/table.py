@@ -67,7 +67,9 @@ class Table:
         try:
             self.bounds = self.format_rules.bounds(self.kernel, self.metadata)
         except ValueError as error:
-            raise InputError(f"{self.document.source}: {error}.", "Correct that list.") from error
+            raise InputError(
+                f"{self.document.source}: {error}.", "Edit that list in the table."
+            ) from error
         self.steps = _steps(self.format_rules.starts(self.entries, self.bounds))
         self._highs = [step.high for step in self.steps if step.high is not None]
         self._served = [step.entry for step in self.steps]

@@ -67,7 +67,9 @@ def _recognise(text: str) -> str:
 def _read_sheet(sheet: Sheet, as_named: bool) -> ShapeList:
     """The shapes in a CSV file. With `as_named`, the sizes keep the names that the header has."""
     if not sheet.rows:
-        raise InputError(f"{sheet.source}: there are no rows below the header.", "Add the shapes.")
+        raise InputError(
+            f"{sheet.source}: there are no rows below the header.", "Add a row for each shape."
+        )
     columns = [sheet.distinct(i) for i in range(len(sheet.header.cells))]
     # An empty column is ignored, whatever its name.
     names = [name if cells else "" for name, cells in zip(sheet.header.cells, columns, strict=True)]

@@ -47,7 +47,9 @@ def read_json(text: str, source: str, model: str | None) -> Iterator[Listed | Sk
         # In a conv table, `shapes` is an object whose keys are the shapes.
         document = document.get("shapes", [document])
     if not isinstance(document, list | _Object):
-        raise InputError(f"{source}: this JSON holds no list of shapes.", "Check the file.")
+        raise InputError(
+            f"{source}: this JSON holds no list of shapes.", "Check that this is the right file."
+        )
     yield from _items(list(document), 1)
 
 
