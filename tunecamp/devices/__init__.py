@@ -64,7 +64,10 @@ class Traits:
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that workers get if `--device` names this backend, and never get otherwise."""
     hiding_environment: Mapping[str, str] = field(default_factory=dict)
-    """Variables that hide its devices from the workers that only compile."""
+    """Variables that hide its devices from the workers that only compile.
+
+    No value may be empty, because Windows deletes a variable that is set to the empty string.
+    """
     fork_environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that keep its devices usable in the children of the fork server."""
 

@@ -15,7 +15,7 @@ class AmdBackend(Backend):
             "gfx950": CompileTarget("hip", "gfx950", 64, 163_840, 256),
             "gfx1101": CompileTarget("hip", "gfx1101", 32, 65_536, 30),
         },
-        hiding_environment={"HIP_VISIBLE_DEVICES": ""},
+        hiding_environment={"HIP_VISIBLE_DEVICES": "-1"},
     )
     vendor = "AMD"
     by_index = True
