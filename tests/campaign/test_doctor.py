@@ -161,6 +161,21 @@ def test_the_report_has_what_debugging_needs_and_no_planted_detail(tmp_path):
     assert failed == ["stack #2", "stack #3"]
 
 
+@pytest.mark.slow
+def test_a_wrong_triton_is_named_even_if_it_keeps_the_stack_from_starting(tmp_path):
+    for package, file, version in (("torch", "version", "2.6.0"), ("triton", "__init__", "3.2.0")):
+        (folder := tmp_path / "site" / package).mkdir(parents=True)
+        (folder / "__init__.py").touch()
+        (folder / f"{file}.py").write_text(f"__version__ = '{version}'")
+    (tmp_path / "a.toml").write_text(
+        "kernels = 'tunecamp_kernels'\ndonor = 'kernels:default'\n"
+        "[stacks.main]\nenv = { PYTHONPATH = 'site' }"
+    )
+    packages, stack = answer(tmp_path, "doctor", "a.toml", "--device", "cpu", code=1)["checks"]
+    assert (packages["name"], packages["level"]) == ("packages main", "warning")
+    assert "3.2.0 is too old" in packages["message"] and stack["level"] == "failed"
+
+
 def test_the_report_is_written_when_the_campaign_cannot_be_read(tmp_path):
     assert tunecamp(tmp_path, "doctor", "no.toml", "--bug-report", "r.json").returncode == 2
     assert "cannot read" in json.loads((tmp_path / "r.json").read_text("utf-8"))["error"]
