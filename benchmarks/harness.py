@@ -6,21 +6,23 @@ tests/test_layers.py lists the few other names that they may import.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tunecamp.adapters import Kernels
 from tunecamp.bench import Batch, Bench
 from tunecamp.campaign.file import NO_DONOR, Campaign, Contents
+from tunecamp.campaign.replay import replays
 from tunecamp.campaign.results import Results
 from tunecamp.cli.opening import local_machine
-from tunecamp.jobs import TORCH, Case, Job, Spacing
+from tunecamp.jobs import TORCH, Case, Job, Result, Spacing
 from tunecamp.judge.noise import Noise, band_of
 from tunecamp.judge.stats import interval, row_gain
 from tunecamp.progress import Progress
 from tunecamp.runners.local import LocalRunner
-from tunecamp.settings import Timing
+from tunecamp.settings import Search, Timing
 from tunecamp.shapes import Problem
 from tunecamp.store.measurements import parquet_bytes
 from tunecamp.store.records import Records
@@ -35,12 +37,15 @@ __all__ = [
     "Records",
     "Results",
     "Row",
+    "Search",
     "Spacing",
     "Timer",
     "band_of",
     "case_of",
+    "in_process_worker",
     "interval",
     "parquet_bytes",
+    "replays",
     "row_gain",
     "timer",
 ]
@@ -79,6 +84,17 @@ def timer(source: Path, device: str = "0", spacing: Spacing | None = None) -> It
         yield Timer(
             runners[TUNING_STACK], Bench(runners, file.contents.timing.patience_s, Progress())
         )
+
+
+def in_process_worker(plug_in: Path) -> Callable[[Job, dict[str, float | None]], Result]:
+    """Opens GPU 0 in this process. The function measures a job, given its arms' last times."""
+    from tunecamp.worker.messages import job_to_json, result_from_json
+    from tunecamp.worker.phase import Announcer
+    from tunecamp.worker.timing import TimingWorker
+
+    worker = TimingWorker(Announcer(), Kernels.locate(str(plug_in), Path()).request, "0")
+    worker.prepare("graph", worker.resolution("graph"), worker.separator_time("graph"), "warm")
+    return lambda job, times_us: result_from_json(worker.measure(job_to_json(job), times_us))
 
 
 def case_of(problem: Problem) -> Case:

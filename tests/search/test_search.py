@@ -1,7 +1,6 @@
 """The search strategies, on a simulated card whose best config is known for every shape."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -12,6 +11,7 @@ from tunecamp.errors import InputError
 from tunecamp.search.budget import parse_duration
 from tunecamp.search.space import Space, overridden
 from tunecamp.search.state import score
+from tunecamp.search.strategies import STRATEGIES
 from tunecamp.settings import Search
 
 SIZES = [16, 32, 64, 128, 256]
@@ -70,15 +70,40 @@ def test_climbing_makes_the_changes_that_helped_together(tmp_path):
     assert len(simulation.rows("coarse")) < 15 * len(BEST_TILE)
 
 
-@pytest.mark.parametrize(("stages", "climbers"), [(3, 5), (2, len(BEST_TILE))])
-def test_all_shapes_climb_only_if_that_pays_on_the_first_five(tmp_path, stages, climbers):
-    def suggest(shape):
-        return [{"TILE": BEST_TILE[shape["M"]], "DEPTH": 64, "STAGES": stages}]
+def test_a_family_whose_configs_are_all_alike_gets_few_trials(tmp_path):
+    def trials(name, steepness):
+        def cost(config, case, stack):
+            return bowl_time_us(config, case, stack) ** steepness
 
-    simulation, picks = searched(tmp_path, "", suggest=suggest)
-    trials = Counter(row.m for row in simulation.rows("coarse"))
-    assert sum(count > Search().neighbours for count in trials.values()) == climbers
-    assert picks == {m: {"TILE": t, "DEPTH": 64, "STAGES": 3} for m, t in BEST_TILE.items()}
+        card = Card(
+            cost,
+            SPACE,
+            suggest=lambda shape: [{"TILE": 64, "DEPTH": 64, "STAGES": n} for n in (2, 3, 4)],
+        )
+        return len(Simulation(tmp_path / name, card, TABLE).sweep().rows("coarse"))
+
+    assert trials("flat", 0.01) < trials("steep", 1) / 2
+
+
+def test_the_search_leaves_a_peak_for_a_higher_one_beyond_a_valley(tmp_path):
+    times_us = (100, 90, 80, 70, 50, 70, 75, 60, 40, 60, 80, 90)
+    card = Card(tiles(*times_us), {"TILE": list(range(12))}, suggest=lambda shape: [{"TILE": 4}])
+    state = Simulation(tmp_path, card).sweep().records.state
+    assert [pick.candidates for pick in state.picks.values()] == [[{"TILE": 8}]] * 2
+
+
+def test_a_finished_sweep_of_an_earlier_search_keeps_its_picks_until_the_rule_changes(
+    tmp_path, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("tunecamp.campaign.sweep.SEARCH_VERSION", 1)
+        earlier.setitem(STRATEGIES, "race", STRATEGIES["protocol"])
+        simulation, _ = searched(tmp_path, "coarse_shapes = 1")
+    picks = simulation.records.state.picks
+    simulation.card.jobs.clear()
+    assert (simulation.sweep().card.jobs, simulation.records.state.picks) == ([], picks)
+    simulation.path.write_text(simulation.path.read_text() + "min_gain = 1.02")
+    assert simulation.sweep().records.state.picks != picks
 
 
 @pytest.mark.parametrize(
@@ -151,6 +176,13 @@ def test_neighbours_reach_two_steps_or_as_far_as_it_takes_to_find_eight(others, 
     space = Space([{"A": list(range(20)), "B": others, "C": others}], "cuda", 0)
     near = [space.configs[index] for index in space.neighbours({"A": 0, "B": 1, "C": 1})]
     assert [sum(config.values()) - 2 for config in near] == steps
+
+
+def test_any_two_names_are_one_step_apart():
+    space = Space([{"PATH": ["a", "b", "c", "d"], "N": [1, 2, 3, 4]}], "cuda", 0)
+    ends = {"name": {"PATH": "d", "N": 1}, "number": {"PATH": "a", "N": 4}, "absent": {"N": 1}}
+    start = space.positions({"start": {"PATH": "a", "N": 1}})
+    assert space.steps(start, space.positions(ends)).tolist() == [[1, 3, 1]]
 
 
 def test_an_override_replaces_values_only_in_the_grids_that_have_the_parameter():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.judge.noise import BANDS
 from tunecamp.runners.pool import usable_cores
-from tunecamp.search.state import SIMILAR_ENTRIES, EntrySearch, SearchState
+from tunecamp.search.state import EntrySearch, SearchState
 from tunecamp.search.strategies import spread_over_m
 from tunecamp.settings import Search
 
@@ -55,13 +55,14 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
         state = SearchState(family, own_entries, contents.rule)
         finals = sum(len(s.entry.choose) for s in state.searches) * settings.finalists
         searched = state.searches if contents.widen or not family.cross_checked else []
+        coarse = spread_over_m(state.searches, settings.coarse_shapes)
         families[name] = FamilyWork(
             entries=len(state.entries),
             unmeasured=len(state.entries) - len(state.searches),
             configs=len(family.space.configs),
             cases=len({case.id for e in state.entries for case in e.choose + e.hold}),
             trials=sum(len(entry.listed) for entry in own_entries)
-            + sum(_max_configs(state, s, settings) * len(s.trial_cases) for s in searched),
+            + sum(_max_configs(state, s, coarse, settings) * len(s.trial_cases) for s in searched),
             finals=finals,
         )
     trials = sum(work.trials for work in families.values())
@@ -76,9 +77,10 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     return Estimate(families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes)
 
 
-def _max_configs(state: SearchState, search: EntrySearch, settings: Search) -> int:
-    """Returns the most configs that the strategy may try for one entry."""
-    coarse: Sequence[EntrySearch] = spread_over_m(state.searches, settings.coarse_shapes)
+def _max_configs(
+    state: SearchState, search: EntrySearch, coarse: Sequence[EntrySearch], settings: Search
+) -> int:
+    """Returns the most configs that one entry may try, unless its suggestions prove poor."""
     everything = range(len(state.family.space.configs))
     if settings.strategy == "exhaustive" or (settings.strategy == "protocol" and search in coarse):
         return len(state.draw(search, everything, None))
@@ -87,6 +89,7 @@ def _max_configs(state: SearchState, search: EntrySearch, settings: Search) -> i
     climbing = settings.refine_steps * settings.neighbours
     if settings.strategy == "climb":
         return (len(state.suggested(search)) or settings.sample) + climbing
-    count = settings.finalists + climbing + settings.refine_steps * SIMILAR_ENTRIES
-    count += settings.sample + climbing if search in coarse else 0
-    return len(state.suggested(search)) + len(state.draw(search, everything, count))
+    count, suggested = 2 * climbing, state.suggested(search)
+    if not suggested:
+        count += settings.finalists + (settings.sample + climbing if search in coarse else 0)
+    return len(suggested) + len(state.draw(search, everything, count))

@@ -1,7 +1,9 @@
 """Runs a search against a stored exhaustive sweep, with no GPU, to see what it would miss."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from tunecamp.errors import InputError
 from tunecamp.family import Config
@@ -9,8 +11,8 @@ from tunecamp.jobs import Case, Job, Key, config_id
 from tunecamp.judge.stats import geomean
 from tunecamp.search.driver import search_all
 from tunecamp.search.space import Space
-from tunecamp.search.state import EntrySearch, SearchState, quickest, score
-from tunecamp.settings import Search
+from tunecamp.search.state import TRIAL_ROUNDS, EntrySearch, SearchState, quickest, score
+from tunecamp.settings import Rule, Search
 from tunecamp.store.records import Records
 from tunecamp.store.row import Row
 from tunecamp.store.state import State
@@ -27,6 +29,10 @@ class Replayed:
     stored_trials: int
     regrets: dict[str, float]
     """For each entry, the time of the config that the search would ship over that of the best."""
+    configs: int = 0
+    """How many distinct configs the trials had. Each costs at least one compile."""
+    regrets_under_rule: dict[str, float] = field(default_factory=dict)
+    """The same as `regrets` if a gain under the default rule's least leaves the donor's config."""
 
     @property
     def geomean(self) -> float:
@@ -56,6 +62,14 @@ class _StoredFamily:
 
 def replay(records: Records, settings: Search) -> Replayed:
     """Runs the search with these settings, taking every measurement from the records."""
+    return next(replays(records, [settings]))
+
+
+def replays(records: Records, searches: Iterable[Search], noise: float = 0.0) -> Iterator[Replayed]:
+    """Replays several searches. `noise` is the deviation of a simulated error in each log time.
+
+    The searches see those errors, and their picks are judged without them.
+    """
     state = records.state
     if state.picks is None or not state.suggested:
         raise InputError(
@@ -68,7 +82,18 @@ def replay(records: Records, settings: Search) -> Replayed:
         if row.stage == "coarse":
             # Only the quicker sample is kept: the spread of two would turn clear wins into ties.
             trials.setdefault((row.family, row.problem), {})[row.config] = quickest(row)
-    donors, used = {row.key: row for row in rows if row.stage == "donor"}, set[Key]()
+    donors = {row.key: row for row in rows if row.stage == "donor"}
+    for settings in searches:
+        if not (replayed := _replayed(state, trials, donors, settings, noise)).regrets:
+            cause = f"{records.folder}: no entry has a trial that worked."
+            raise InputError(cause, "Widen [space].")
+        yield replayed
+
+
+def _replayed(
+    state: State, trials: _Trials, donors: Mapping[Key, Row], settings: Search, noise: float
+) -> Replayed:
+    answered, chance = dict(donors), random.Random(settings.seed)
 
     def look_up(jobs: list[Job]) -> dict[Key, Row]:
         """Returns the jobs' stored rows.
@@ -76,23 +101,29 @@ def replay(records: Records, settings: Search) -> Replayed:
         A job of the finals gets the trial's row again, since only the configs that the stored sweep
         chose as its finalists were measured further.
         """
-        found = {j.key: trials.get((j.family, j.case.id), {}).get(j.key.config) for j in jobs}
-        used.update(key for key, row in found.items() if row and key.stage == "coarse")
-        return {key: row for key, row in found.items() if row} | donors
+        for job in (job for job in jobs if job.key not in answered):
+            if row := trials.get((job.family, job.case.id), {}).get(job.key.config):
+                error = math.exp(chance.gauss(0, noise * math.sqrt(TRIAL_ROUNDS / job.rounds)))
+                samples_us = [sample * error for sample in row.samples_us or ()]
+                time_us = row.time_us and row.time_us * error
+                answered[job.key] = replace(row, samples_us=samples_us, time_us=time_us)
+        return answered
 
     families = [_search_state(name, state, trials, settings.seed) for name in state.spaces]
     picks = search_all(families, settings, state.timing.rounds, look_up)
-    regrets = {}
+    regrets, under_rule = {}, {}
     for search in (search for family in families for search in family.active):
-        scores = _scores(search, trials)
-        shipped = [scores[config_id(config)] for config in picks[search.entry.id].candidates[:1]]
+        scores, name = _scores(search, trials), search.entry.id
+        shipped = [scores[config_id(config)] for config in picks[name].candidates[:1]]
         if not search.donor_failure:
-            regrets[search.entry.id] = max([1.0, *scores.values()]) / max([1.0, *shipped])
+            best, gain = max([1.0, *scores.values()]), max([1.0, *shipped])
+            regrets[name] = best / gain
+            under_rule[name] = best / gain if gain >= Rule().min_gain else best
         elif shipped:
-            regrets[search.entry.id] = max(scores.values()) / shipped[0]
-    if not regrets:
-        raise InputError(f"{records.folder}: no entry has a trial that worked.", "Widen [space].")
-    return Replayed(len(used), sum(map(len, trials.values())), regrets)
+            regrets[name] = under_rule[name] = max(scores.values()) / shipped[0]
+    used = [key for key in answered if key.stage == "coarse"]
+    configs = len({(key.family, key.config) for key in used})
+    return Replayed(len(used), sum(map(len, trials.values())), regrets, configs, under_rule)
 
 
 def _search_state(name: str, state: State, trials: _Trials, seed: int) -> SearchState:

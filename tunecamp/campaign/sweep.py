@@ -14,7 +14,7 @@ from tunecamp.search.budget import Budget
 from tunecamp.search.driver import search_all
 from tunecamp.search.same_launches import ADVICE, SAME_AS_DONOR
 from tunecamp.search.state import SearchState
-from tunecamp.search.strategies import STRATEGIES
+from tunecamp.search.strategies import SEARCH_VERSION, STRATEGIES
 from tunecamp.store.row import Row
 from tunecamp.store.state import TUNING_STACK, PlannedEntry, State
 
@@ -36,13 +36,16 @@ def sweep(run: CampaignRun, budget_s: float | None = None) -> None:
         run.progress.note("The folder's measurements are gone, so everything is measured again.")
     inputs = CampaignInputs.of(run)
     entries, notes = inputs.plan()
+    earlier_rule = run.records.state.rule if run.records.started else None
     inputs.record(run, inputs.state(entries, notes))
     state = run.records.state
     for note in notes:
         run.progress.note(note)
-    # A budget that has been spent is not spent again when `run` resumes at a later stage.
-    spent = budget_s is not None and state.budget_s == budget_s and "sweep" not in state.unfinished
-    if not spent or state.picks is None:
+    finished = state.picks is not None and "sweep" not in state.unfinished
+    # A finished search usually runs again, and finds every row stored. One that had a budget would
+    # spend it again, and one of an earlier version would now take other steps, so their picks stay.
+    older = state.search_version != SEARCH_VERSION and state.rule == earlier_rule
+    if not (finished and state.budget_s == budget_s and (budget_s is not None or older)):
         state.budget_s = budget_s
         run.run_stage("sweep", lambda: _search(run, inputs, entries, began))
     _refuse_unusable(state)
@@ -92,6 +95,7 @@ def _search(
 
     widen = inputs.campaign.contents.widen
     state.picks = search_all(families, state.search, state.timing.rounds, measure, budget, widen)
+    state.search_version = SEARCH_VERSION
     state.skipped = {s.family.name: dict(s.skipped) for s in families if s.skipped}
     state.sweep_notes = [
         note for each in families for note in (*each.notes, *each.same_launches.notes())

@@ -5,8 +5,10 @@ import itertools
 import math
 import random
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Config, Grid, Value, for_backend
@@ -21,6 +23,8 @@ LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 
 Grids = list[dict[str, list[Value]]]
 """A union of grids. Each grid stands for every combination of its parameters' values."""
+Positions: TypeAlias = NDArray[np.int32]
+"""A row for each of some configs, which says where its values lie among those of a space."""
 
 
 def overridden(grids: Grids, override: Grid | Sequence[Grid] | None) -> Grids:
@@ -75,7 +79,13 @@ class Space:
             for name in dict.fromkeys(name for grid in grids for name in grid)
         }
         self._neighbours: dict[tuple[int, ...], list[int]] = {}
-        self._positions = np.array([self._position(config) for config in self.configs])
+        self._positions = np.array([self._position(config) for config in self.configs], np.int32)
+        self._position_by_id = dict(zip(self.ids, self._positions, strict=True))
+        # Names have no order, so any two of them are one step apart.
+        self._most_steps = np.array(
+            [len(axis) if axis and axis[0][0] < math.inf else 1 for axis in self._axes.values()],
+            np.int32,
+        )
 
     @property
     def parameters(self) -> list[str]:
@@ -84,18 +94,32 @@ class Space:
     def neighbours(self, config: Config) -> list[int]:
         """The indices of the configs that are at most two steps from `config`, nearest first.
 
-        A step changes one parameter to its next value, or adds or removes a parameter. A space that
-        lists whole configs has few that are so close, so the nearest eight always count.
+        A space that lists whole configs has few that are so close, so the nearest eight always
+        count.
         """
         if not self._positions.size:
             return []
         if (key := tuple(self._position(config))) not in self._neighbours:
-            position, positions = np.array(key), self._positions
-            lacks_one = (positions < 0) != (position < 0)
-            steps = np.where(lacks_one, 1, np.abs(positions - position)).sum(axis=1)
+            steps = self.steps(np.array([key], np.int32), self._positions)[0]
             count = max(_FEWEST_NEIGHBOURS, int(np.count_nonzero(steps <= _FARTHEST_NEIGHBOUR)))
             self._neighbours[key] = np.argsort(steps, kind="stable")[:count].tolist()
         return self._neighbours[key]
+
+    def positions(self, by_id: Mapping[str, Config]) -> Positions:
+        """The positions of the configs, which need not be in the space."""
+        for key in [key for key in by_id if key not in self._position_by_id]:
+            self._position_by_id[key] = np.array(self._position(by_id[key]), np.int32)
+        return np.array([self._position_by_id[key] for key in by_id])
+
+    def steps(self, starts: Positions, ends: Positions) -> NDArray[np.int32]:
+        """The number of steps from each of some positions to each of some others.
+
+        A step changes one parameter to its next value, or adds or removes a parameter.
+        """
+        ours, theirs = starts.T[:, :, None], np.ascontiguousarray(ends.T)[:, None, :]
+        each = np.minimum(np.abs(ours - theirs), self._most_steps[:, None, None])
+        total: NDArray[np.int32] = np.where((ours < 0) != (theirs < 0), 1, each).sum(axis=0)
+        return total
 
     def _position(self, config: Config) -> list[int]:
         """For each parameter, the index of the config's value among the space's, or -1 if absent.

@@ -33,8 +33,7 @@ SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
 """A generator that yields lists of jobs, is sent their rows by job key, and returns a `T`."""
 
 TRIAL_ROUNDS = 2
-SIMILAR_ENTRIES = 3
-"""An entry tries the leaders of this many entries with similar shapes."""
+_SIMILAR_ENTRIES = 16
 _SKIP_QUERY_SIZE = 64
 _MANY_SPILLS = 32
 
@@ -98,6 +97,8 @@ class EntrySearch:
     tried: dict[str, Config] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     """The `score` of each config that worked in its trials. Higher is better."""
+    unscored: list[str] = field(default_factory=list)
+    """The keys of the configs that failed in their trials."""
     failures: Counter[str] = field(default_factory=Counter)
     """How many of the candidates' jobs failed, by status."""
 
@@ -164,10 +165,10 @@ class SearchState:
         return [search for search in self.searches if not search.unmeasured]
 
     def similar(self, search: EntrySearch) -> list[EntrySearch]:
-        """The searches of the few entries whose shapes are most like this active one's."""
+        """The searches of the entries whose shapes are most like this active one's, in order."""
         if search not in self._similar:
             active = self.active
-            nearest = most_similar([each.trial_cases for each in active], SIMILAR_ENTRIES)
+            nearest = most_similar([each.trial_cases for each in active], _SIMILAR_ENTRIES)
             others = ([active[index] for index in indices] for indices in nearest)
             self._similar = dict(zip(active, others, strict=True))
         return self._similar[search]
@@ -226,6 +227,8 @@ class SearchState:
                 complete = len(rows) == len(search.trial_cases)
                 if complete and (value := score(rows, paired=not search.donor_failure)):
                     search.scores[key] = value
+                elif complete:
+                    search.unscored.append(key)
             best = search.best
             for key, rows in by_config.items():
                 spills = max(row.spills or 0 for row in rows)
@@ -274,11 +277,18 @@ class SearchState:
 
     def untried(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
         """Those of the configs that the entry has not tried yet and is allowed to try."""
-        excluded = self._excluded(search)
         by_id = {config_id(config): config for config in configs}
-        allowed = self._in_space if self.family.confined else by_id
-        fresh = [config for key, config in by_id.items() if key not in excluded and key in allowed]
-        return self.allowed(search, fresh)
+        return self.allowed(search, self.not_ruled_out(search, by_id).values())
+
+    def not_ruled_out(self, search: EntrySearch, by_id: Mapping[str, Config]) -> dict[str, Config]:
+        """The same as `untried`, but by key, and without putting new questions to the family."""
+        excluded = self._excluded(search)
+        permitted = self._in_space if self.family.confined else by_id
+        return {
+            key: config
+            for key, config in by_id.items()
+            if key not in excluded and key in permitted and not search.skip_reasons.get(key)
+        }
 
     def allowed(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
         """Those of the configs that the family's `skip` rules out on none of the entry's cases.
@@ -328,8 +338,13 @@ class SearchState:
 
     def ranked(self, search: EntrySearch) -> list[Config]:
         """The configs that worked in the entry's trials and are still trusted, best first."""
-        ids = sorted(search.scores, key=lambda key: (-search.scores[key], key))
-        return [search.tried[key] for key in ids if key not in self._distrusted(search)]
+        return [search.tried[key] for key in self.ranked_keys(search)]
+
+    def ranked_keys(self, search: EntrySearch) -> list[str]:
+        """The keys of the configs that `ranked` returns."""
+        scores, distrusted = search.scores, self._distrusted(search)
+        best_first = sorted(sorted(scores), key=scores.__getitem__, reverse=True)
+        return [key for key in best_first if key not in distrusted]
 
     def remember(self, rows: Iterable[Row]) -> None:
         """Takes in the stored rows in which a config of the family was unsafe.

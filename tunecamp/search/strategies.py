@@ -5,24 +5,29 @@ its best config so far, and to *climb* is to try the leader's neighbours in the 
 """
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tunecamp.family import Config
 from tunecamp.jobs import config_id
-from tunecamp.judge.stats import geomean
 from tunecamp.search.budget import Budget
+from tunecamp.search.promising import most_promising
 from tunecamp.search.state import EntrySearch, SearchState, SearchStep
 from tunecamp.settings import Search
 
 Candidates: TypeAlias = dict[EntrySearch, list[Config]]
 
+SEARCH_VERSION = 2
+"""This goes up whenever a strategy would ask for other trials than before, given the same rows."""
+SIMILAR_ENTRIES = 3
+"""An entry tries the leaders of this many entries with similar shapes."""
 _REAL_GAIN = 1.02
 """Scores that differ by less than this factor count as equally good."""
-_LEAST_STEP_GAIN = 1.01
-"""A shape that began from suggestions stops climbing at a step that gains less than this."""
+_POOR_SUGGESTIONS = 1.1
+"""A family's suggestions are poor if most shapes soon find a config that is this much better."""
 _LEAST_CLIMB_GAIN = 1.005
-"""The same for the strategy `climb`."""
+"""In the strategy `climb`, a shape stops at a step that gains less than this."""
 _COMBINED_CHANGES = 3
 
 
@@ -53,45 +58,44 @@ def protocol(state: SearchState, settings: Search) -> SearchStep[Candidates]:
 
 
 def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
-    """Samples the space on a few shapes, tries their winners on all, and lets each shape climb."""
+    """Refines every shape from its suggestions or, if those are poor, from a sample's winners."""
     sampled = spread_over_m(state.active, settings.coarse_shapes)
     donors = [search.entry.donor for search in state.active]
     suggested = {search: state.suggested(search) for search in state.active}
-    first_counts = {
-        s: math.ceil(settings.sample / 4) if suggested[s] else settings.sample for s in sampled
-    }
-    yield from state.run_trials(
-        suggested
-        | {s: [*donors, *suggested[s], *_sample(state, s, first_counts[s])] for s in sampled}
-    )
-    # Where a suggestion is about as good as the leader, the family knows its space better than a
-    # sample does. Only the other shapes get the rest of the sample.
-    unguided = [search for search in sampled if not _any_near_best(search, suggested[search])]
-    if rest := {s: settings.sample - first_counts[s] for s in unguided if suggested[s]}:
-        yield from state.run_trials({s: _sample(state, s, count) for s, count in rest.items()})
-    initial = {search: search.best for search in sampled if search.best}
-    for step in range(settings.refine_steps):
-        refined = unguided if step else sampled
+    first = {s: [*donors, *(suggested[s] or _sample(state, s, settings.sample))] for s in sampled}
+    yield from state.run_trials(suggested | first)
+    guided = [search for search in state.active if suggested[search]]
+    yield from _refine(state, guided, settings)
+    # If refining gains little over the suggestions, the family knows its space better than a
+    # sample does, and most of a sample would cost a compile.
+    leads = [_lead_over(state, search, suggested[search]) for search in guided]
+    poor = bool(leads) and statistics.median(leads) > _POOR_SUGGESTIONS
+    if unguided := [search for search in state.active if poor or not suggested[search]]:
         yield from state.run_trials(
-            {s: _neighbours(state, s, settings.neighbours) for s in refined}
+            {s: _sample(state, s, settings.sample) for s in sampled if poor and suggested[s]}
         )
-    # Most neighbours cost a compile, so the sampled shapes show whether climbing is worth that cost
-    # for the rest.
-    climbing_pays = (
-        not initial or geomean(s.best / best for s, best in initial.items()) >= _REAL_GAIN
-    )
-    covering = _covering_configs(state, sampled, settings.finalists)
-    yield from state.run_trials(dict.fromkeys(state.active, covering))
-    climbing = {s for s in state.active if climbing_pays or not _any_near_best(s, suggested[s])}
-    for _ in range(settings.refine_steps):
-        before = {search: search.best for search in state.active}
-        counts = {s: settings.neighbours if s in climbing else 0 for s in state.active}
-        proposed = {s: _borrowed(state, s) + _neighbours(state, s, n) for s, n in counts.items()}
-        yield from state.run_trials(proposed)
-        climbing = {
-            s for s in state.active if not suggested[s] or s.best > _LEAST_STEP_GAIN * before[s]
-        }
+        yield from _refine(state, [s for s in sampled if poor or not suggested[s]], settings)
+        covering = _covering_configs(state, sampled, settings.finalists)
+        yield from state.run_trials(dict.fromkeys(unguided, covering))
+        yield from _refine(state, unguided, settings)
+    yield from _refine(state, state.active, settings)
     return (yield from _with_working_configs(state, settings))
+
+
+def _refine(
+    state: SearchState, searches: Sequence[EntrySearch], settings: Search
+) -> SearchStep[None]:
+    """In each step, tries each entry's most promising configs, or those that its family names."""
+    for _ in range(settings.refine_steps if searches else 0):
+        compiled = {key for search in state.searches for key in search.tried}
+        proposed, count = {}, settings.neighbours
+        for search in searches:
+            if (named := _named_neighbours(state, search)) is None:
+                proposed[search] = most_promising(state, search, count, compiled)
+            else:
+                proposed[search] = _borrowed(state, search) + state.untried(search, named)[:count]
+            compiled.update(map(config_id, proposed[search]))
+        yield from state.run_trials(proposed)
 
 
 def climb(state: SearchState, settings: Search) -> SearchStep[Candidates]:
@@ -169,11 +173,10 @@ def _with_working_configs(state: SearchState, settings: Search) -> SearchStep[Ca
     return {search: state.ranked(search) for search in state.active}
 
 
-def _any_near_best(search: EntrySearch, configs: Sequence[Config]) -> bool:
-    """Whether one of the configs scored about as well as both the leader and the donor."""
-    scores = [search.scores.get(config_id(config), 0.0) for config in configs]
-    donor_score = 0.0 if search.donor_failure else 1.0
-    return _REAL_GAIN * max(scores, default=0.0) > max(search.best, donor_score)
+def _lead_over(state: SearchState, search: EntrySearch, configs: Sequence[Config]) -> float:
+    """The leader's score over the best of these configs'. It is infinite if none of them works."""
+    best = max(search.scores.get(config_id(config), 0.0) for config in configs)
+    return _leader(state, search)[1] / best if best else math.inf
 
 
 def _should_keep_sampling(state: SearchState, search: EntrySearch) -> bool:
@@ -262,21 +265,25 @@ def _combined(state: SearchState, search: EntrySearch, start: Config, score: flo
 
 
 def _neighbours(state: SearchState, search: EntrySearch, count: int) -> list[Config]:
-    """The untried configs nearest to the leader, or to the donor's config if that is better.
+    """The untried configs nearest to the leader, or to the donor's config if that is better."""
+    if (named := _named_neighbours(state, search)) is not None:
+        return state.untried(search, named)[:count]
+    return state.draw(search, state.family.space.neighbours(_leader(state, search)[0]), count)
 
-    If the family names a config's neighbours, those of the runner-up fill any room that is left.
-    """
+
+def _named_neighbours(state: SearchState, search: EntrySearch) -> list[Config] | None:
+    """The neighbours that the family names for the leader and then for the runner-up, if any."""
     leader, case = _leader(state, search)[0], search.trial_cases[0]
-    if count and (own := state.family.neighbours(case, leader)) is not None:
+    if (named := state.family.neighbours(case, leader)) is not None:
         for runner_up in [config for config in state.ranked(search) if config != leader][:1]:
-            own += state.family.neighbours(case, runner_up) or ()
-        return state.untried(search, own)[:count]
-    return state.draw(search, state.family.space.neighbours(leader), count)
+            named += state.family.neighbours(case, runner_up) or ()
+    return named
 
 
 def _borrowed(state: SearchState, search: EntrySearch) -> list[Config]:
     """The leaders of the most similar shapes, which have usually been compiled already."""
-    return [config for other in state.similar(search) for config in state.ranked(other)[:1]]
+    others = state.similar(search)[:SIMILAR_ENTRIES]
+    return [config for other in others for config in state.ranked(other)[:1]]
 
 
 def _layouts(search: EntrySearch) -> frozenset[str | None]:

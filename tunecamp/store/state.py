@@ -235,6 +235,8 @@ class State:
     entries: list[PlannedEntry] = field(default_factory=list)
     picks: dict[str, SweepResult] | None = None
     """The sweep's result for each `PlannedEntry.id`, or None until the sweep has finished."""
+    search_version: int = 1
+    """Which version of the strategies made the picks. Records that do not say had the first."""
     request: str = ""
     """A hash of the parts of the campaign file that the sweep depends on."""
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)
