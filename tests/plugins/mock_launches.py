@@ -19,7 +19,7 @@ class Double(Family):
     def launch(self, problem, tensors, config):
         torch.mul(tensors["x"], 2, out=tensors["out"])
         launcher = triton.runtime.driver.active.launcher_cls(None, SimpleNamespace(hash="binary"))
-        launcher(1, 1, 1, 0, id(launcher), config["US"])
+        launcher(1, 1, 1, 0, id(launcher), config.get(problem.dtype) or config["US"])
         if config.get("SYNCHRONISES"):
             torch.cuda.synchronize()
 

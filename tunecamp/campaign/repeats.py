@@ -108,12 +108,13 @@ class Repeats:
             self._run.progress.begin(f"Compile for '{stack}'", len(jobs))
             for _ in runner.compiled(jobs):
                 self._run.progress.advance()
-        if self._state.stacks[stack].rounds is None:
-            self._state.stacks[stack].rounds = self._choose_rounds(stack)
-            self._run.records.save()
-        self._compile_ahead(stack)
 
         def batches(repeat: int) -> Iterator[Batch]:
+            if repeat == 0:
+                # The trial controls run in the first repeat's process, which saves starting one.
+                if self._state.stacks[stack].rounds is None:
+                    yield from self._choose_rounds(stack)
+                self._compile_ahead(stack)
             if jobs := self._missing(stack, repeat):
                 share = math.ceil(self._rule.controls * (repeat + 1) / repeats)
                 card_bands = self._bands_by_card(stack, jobs)
@@ -262,7 +263,7 @@ class Repeats:
                 jobs.append(replace(pair, serial=serial))
         return jobs
 
-    def _choose_rounds(self, stack: str) -> int:
+    def _choose_rounds(self, stack: str) -> Iterator[Batch]:
         """Doubles the number of rounds until trial controls show less noise than the minimum gain.
 
         The trial controls are not used to set the bar later. The last of them were selected for
@@ -274,12 +275,12 @@ class Repeats:
         while 2 * rounds <= timing.max_rounds:
             pilots = self._donor_pairs(stack, "pilot", 0, counts, 1000 * rounds)
             jobs = [replace(job, rounds=rounds) for job in pilots]
-            title = f"Noise on '{stack}' at {rounds} rounds"
-            rows = self._run.bench.measure(stack, jobs, title)
-            if _worst_p95(rows.values()) <= self._rule.min_gain:
+            yield Batch(stack, jobs, f"Noise on '{stack}' at {rounds} rounds")
+            if _worst_p95(self._known[stack][job.key] for job in jobs) <= self._rule.min_gain:
                 break
             rounds *= 2
-        return rounds
+        self._state.stacks[stack].rounds = rounds
+        self._run.records.save()
 
 
 def _shuffled(stack: str, jobs: list[Job], title: str) -> Batch:

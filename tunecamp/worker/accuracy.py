@@ -40,6 +40,9 @@ class Reference(Protocol):
     def poison(self, output: torch.Tensor) -> None:
         """Fills the output with values that are wrong in every element."""
 
+    def held(self) -> Sequence[torch.Tensor]:
+        """Returns the tensors that `verify` compares with."""
+
 
 def reference_for(
     name: str, values: torch.Tensor, dtype: torch.dtype, tolerance: Tolerance, row_dim: int
@@ -91,6 +94,9 @@ class _SameBits:
     def poison(self, output: torch.Tensor) -> None:
         bits(output).copy_(~self._expected)
 
+    def held(self) -> Sequence[torch.Tensor]:
+        return [self._expected]
+
 
 class _Equal:
     """Requires every element to be equal.
@@ -113,6 +119,9 @@ class _Equal:
 
     def poison(self, output: torch.Tensor) -> None:
         _poison(output, self._expected)
+
+    def held(self) -> Sequence[torch.Tensor]:
+        return [self._expected]
 
 
 class Approximate:
@@ -168,6 +177,10 @@ class Approximate:
 
     def poison(self, output: torch.Tensor) -> None:
         _poison(output, self._values)
+
+    def held(self) -> Sequence[torch.Tensor]:
+        extremes = [] if self._extreme is None else [self._extreme, self._extreme_values]
+        return [*self._pieces, *(self._slacks or ()), *extremes]
 
     def _allow_for_rounding(self, values: torch.Tensor) -> torch.Tensor:
         """Returns how far rounding to the result's dtype forces each element from the reference."""

@@ -51,6 +51,24 @@ class Expectation:
         tensors = [value for value in self._pristine.values() if isinstance(value, torch.Tensor)]
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether `checksums` covers all of the inputs. Other objects may hide tensors."""
+        plain = (torch.Tensor, int, float, str, type(None))
+        return all(isinstance(value, plain) for value in self._pristine.values())
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the inputs and the references take."""
+        storages = (tensor.untyped_storage() for tensor in self._held())
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+    def checksums(self) -> list[int]:
+        """Sums the bits of the inputs and of the references, with one wait for the device."""
+        sums = [bits(tensor).sum() for tensor in self._held()]
+        # Some inputs may be on the host. The last sum is of a reference, which is on the device.
+        return torch.stack([each.to(sums[-1].device) for each in sums]).tolist()
+
     def of(self, config: Config) -> "Expectation":
         """Returns what is expected of one config. With a reference, that is the same for all."""
         return self
@@ -82,6 +100,10 @@ class Expectation:
             if not torch.equal(bits(tensors[name]), before):
                 raise Failure("wrong_result", f"it changed its input '{name}'")
         return Errors(max(each.rel_l2 for each in errors), max(each.row for each in errors))
+
+    def _held(self) -> list[torch.Tensor]:
+        inputs = [value for value in self._pristine.values() if isinstance(value, torch.Tensor)]
+        return inputs + [tensor for each in self._references.values() for tensor in each.held()]
 
     def _result_names(self) -> list[str]:
         family = self._family

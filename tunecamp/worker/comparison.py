@@ -1,6 +1,7 @@
 """Runs one job: checks a config and the donor's on one problem, then times them in pairs."""
 
 import random
+import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -12,13 +13,15 @@ import torch
 import triton
 
 from tunecamp.devices.common.device import CaptureError, Device
-from tunecamp.family import Config, CrossChecked, Family, Tensors, Unsupported
+from tunecamp.family import Config, Family, Tensors, Unsupported
 from tunecamp.jobs import TORCH, Job, Result
 from tunecamp.shapes import Problem
 from tunecamp.worker.arm import TimedArm
 from tunecamp.worker.check import Expectation
-from tunecamp.worker.configs import restored
+from tunecamp.worker.configs import restored, restorer
 from tunecamp.worker.cross_check import CrossCheck
+from tunecamp.worker.expectations import Expectations
+from tunecamp.worker.guesses import TimeGuesses
 from tunecamp.worker.launches import LaunchWatcher
 from tunecamp.worker.messages import Failure, Message, PluginError, blamed_on, one_line
 from tunecamp.worker.operators import TorchOperator
@@ -26,7 +29,7 @@ from tunecamp.worker.sampling import Stopwatch, Subject, paired_samples
 
 
 class Comparer:
-    """Runs jobs in the timing worker. It keeps the reference and the donor's arm between jobs."""
+    """Runs jobs in the timing worker. It keeps references and the donor's arm between jobs."""
 
     def __init__(
         self,
@@ -42,8 +45,8 @@ class Comparer:
         self._backend = backend
         self._stopwatch = stopwatch
         self._announce = announce
-        self._expected_for: tuple[str, Problem, int] | None = None
-        self._expectation: Expectation | None = None
+        self._expectations = Expectations(device)
+        self._guesses = TimeGuesses()
         self._kept_donor: tuple[Config | None, bool, TimedArm] | None = None
         self._culprit = "config"
         self._compiling = False
@@ -53,10 +56,9 @@ class Comparer:
 
     def measure(self, job: Job, expected_us: Mapping[str, float | None]) -> Result:
         """Checks and times the job. `expected_us` gives the last known time of each arm."""
-        family = self._families[job.family]
         self._culprit, self._compiled = "config", 0
         try:
-            expectation = self._expect(family, job.case.problem, job.seed)
+            expectation = self._expect(job)
             with self._classified():
                 arms = self._arms(job, expectation, expected_us)
                 names, samplers = list(arms), [arm.sampler for arm in arms.values()]
@@ -69,7 +71,10 @@ class Comparer:
                         arm.recheck(self._device)
         except Failure as failure:
             self._kept_donor = None
+            self._expectations.distrust_current()
             return failure.result(self._culprit)
+        for name, samples_us in zip(names, samples, strict=True):
+            self._guesses.note(job, getattr(job, name), statistics.median_high(samples_us))
         timed = {name: arms[name].samples(each) for name, each in zip(names, samples, strict=True)}
         remark = arms["config"].expectation.remark
         return Result("ok", remark, "config", timed["config"], timed.get("donor"), self._compiled)
@@ -81,29 +86,21 @@ class Comparer:
         launchable = restored(family, config, self._backend)
         check.refer_to(config, lambda own: _launch(family, job.case.problem, own, launchable))
 
-    def _expect(self, family: Family, problem: Problem, seed: int) -> Expectation:
-        """Returns the expectation for a problem, reusing the last one if it is for the same inputs.
+    def _expect(self, job: Job) -> Expectation:
+        """Returns the expectation for a job's inputs.
 
         No config is at fault for an error here, so any error but a lack of memory ends the
         campaign.
         """
-        if self._expectation is None or self._expected_for != (family.name, problem, seed):
-            self._expectation = self._kept_donor = None
-            self._phase("setup", "config")
+        if expectation := self._expectations.current(job):
             self._device.release_memory()
-            try:
-                self._device.seed(seed)
-                self._expectation = (
-                    CrossCheck(family, problem, self._device.torch_device)
-                    if isinstance(family, CrossChecked)
-                    else Expectation(family, problem, self._device.torch_device, seed)
-                )
-            except (torch.OutOfMemoryError, MemoryError) as error:
-                raise Failure("out_of_memory", one_line(error), fatal=True) from error
-            self._expected_for = (family.name, problem, seed)
-        else:
-            self._device.release_memory()
-        return self._expectation
+            return expectation
+        self._kept_donor = None
+        self._phase("setup", "config")
+        try:
+            return self._expectations.switch_to(job, self._families[job.family])
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            raise Failure("out_of_memory", one_line(error), fatal=True) from error
 
     def _arms(
         self, job: Job, expectation: Expectation, expected_us: Mapping[str, float | None]
@@ -157,13 +154,14 @@ class Comparer:
         with blamed_on("work"):
             flops = work.flops if (work := family.work(problem)) else 0
         runner = TorchOperator(family) if config == TORCH else family
+        own_config = restorer(family, config, backend)
         subject = Subject(
-            launch=lambda own: _launch(runner, problem, own, restored(family, config, backend)),
+            launch=lambda own: _launch(runner, problem, own, own_config()),
             tensors=expectation.tensors(),
             more_tensors=expectation.tensors,
             size_bytes=expectation.size_bytes,
             flops=flops,
-            expected_us=expected_us,
+            expected_us=expected_us or self._guesses.guess_us(job, config),
             next_call=partial(runner.next_call, problem),
             collect_results=partial(runner.collect_results, problem),
         )

@@ -1,7 +1,8 @@
 """Turns a config from JSON back into the values that its family listed."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from tunecamp.family import Config, Family, for_backend
@@ -22,6 +23,14 @@ def restored(family: Family, config: Config, backend: str | None = None) -> dict
         if known or not isinstance(value, _SCALARS):
             own[name] = _restored(known, name, value)
     return own
+
+
+def restorer(family: Family, config: Config, backend: str) -> Callable[[], dict[str, Any]]:
+    """Returns a quick way to get what `restored` does, for a config that is launched many times."""
+    own = restored(family, config, backend)
+    if all(isinstance(value, _SCALARS) for value in own.values()):
+        return own.copy
+    return partial(restored, family, config, backend)
 
 
 def originals(family: Family) -> dict[tuple[str, str], Any]:

@@ -28,6 +28,7 @@ class CrossCheck(Expectation):
     """
 
     in_place = True
+    can_be_kept = False
 
     def __init__(self, family: Family, problem: Problem, device: torch.device) -> None:
         with blamed_on("inputs"):

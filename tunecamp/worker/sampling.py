@@ -21,6 +21,8 @@ _AS_EXPECTED = (0.85, 1.5)
 
 It reaches further upwards because the first replay of a graph is slow.
 """
+_AS_GUESSED = (0.85, 3.0)
+"""The same for a brief sample. Three of its spans are a full one, and cheaper than a new graph."""
 _LONGEST_TRIAL_US = 2e6
 _LONG_FLOPS = 2e11
 
@@ -35,7 +37,7 @@ class Subject:
     size_bytes: int
     flops: float = 0.0
     expected_us: float | None = None
-    """The time that a call took when it was last timed."""
+    """The time that a call took when it was last timed, or else a guess at it."""
     next_call: Callable[[Tensors, int], Tensors | None] = lambda tensors, call: None
     collect_results: Callable[[Tensors], object] = lambda tensors: None
     """These two call the family's methods of the same names."""
@@ -105,41 +107,35 @@ class Stopwatch:
         buffers = [subject.tensors]
         if first_us > self._device.slowest_repeated_us:
             return self._build(subject, buffers, 1, brief)
-        sampler = self._as_expected(subject, buffers, target_us, first_us, brief)
-        return sampler or self._calibrated(subject, buffers, target_us, brief)
+        # The expected time may have come from a fault of the timer.
+        expected_us = subject.expected_us or 0.0
+        reps = _reps(target_us, expected_us) if 0 < expected_us < math.inf else 0
+        if not reps or reps * first_us > _LONGEST_TRIAL_US:
+            probe = self._build(subject, buffers, 1, brief)
+            return self._calibrated(subject, buffers, target_us, probe, brief)
+        # An expected time that is borne out needs one graph, and calibrating needs up to three.
+        sampler = self._build(subject, buffers, reps, brief)
+        least, most = _AS_GUESSED if brief else _AS_EXPECTED
+        if least < sampler.sample_us() / expected_us < most:
+            return sampler
+        return self._calibrated(subject, buffers, target_us, sampler, brief)
 
-    def _as_expected(
+    def _calibrated(
         self,
         subject: Subject,
         buffers: list[Tensors],
         target_us: float,
-        first_us: float,
+        probe: Sampler,
         brief: bool,
-    ) -> Sampler | None:
-        """Returns a sampler for the expected time, or None if its first sample disagrees with that.
-
-        This needs one graph, where calibrating needs up to three.
-        """
-        if not (expected_us := subject.expected_us) or not 0 < expected_us < math.inf:
-            return None
-        reps = _reps(target_us, expected_us)
-        # The expected time may have come from a fault of the timer.
-        if reps * first_us > _LONGEST_TRIAL_US:
-            return None
-        sampler = self._build(subject, buffers, reps, brief)
-        least, most = _AS_EXPECTED
-        return sampler if least < sampler.sample_us() / expected_us < most else None
-
-    def _calibrated(
-        self, subject: Subject, buffers: list[Tensors], target_us: float, brief: bool
     ) -> Sampler:
-        sampler = self._build(subject, buffers, 1, brief)
-        reps = self._reps_for(target_us, sampler)
-        if reps > 2 * _PROBE_REPS and not brief:
+        """Returns a sampler whose number of calls suits the probe's time. It may be the probe."""
+        reps = self._reps_for(target_us, probe)
+        if reps > 2 * _PROBE_REPS > 2 * probe.reps and not brief:
             reps = self._reps_for(target_us, self._build(subject, buffers, _PROBE_REPS, brief))
-        if reps > 1:
-            sampler = self._build(subject, buffers, reps, brief)
-            sampler.sample_us()  # A graph's first replay includes its upload.
+        if reps == probe.reps:
+            return probe
+        sampler = self._build(subject, buffers, reps, brief)
+        sampler.sample_us()  # A graph's first replay includes its upload.
         return sampler
 
     def _reps_for(self, target_us: float, probe: Sampler) -> int:

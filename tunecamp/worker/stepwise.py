@@ -21,7 +21,7 @@ class StepwiseComparer(Comparer):
         self._held.pop(slot, None)
         self._compiled = 0
         try:
-            expectation = self._expect(self._families[job.family], job.case.problem, job.seed)
+            expectation = self._expect(job)
         except Failure as failure:
             return failure.result()
 
