@@ -6,7 +6,8 @@ tests/test_layers.py lists the few other names that they may import.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,17 +18,21 @@ from tunecamp.campaign.file import NO_DONOR, Campaign, Contents
 from tunecamp.campaign.replay import replays
 from tunecamp.campaign.results import Results
 from tunecamp.cli.opening import local_machine
+from tunecamp.devices import traits_of, worker_environment
 from tunecamp.jobs import TORCH, Case, Job, Result, Spacing
 from tunecamp.judge.noise import Noise, band_of
 from tunecamp.judge.stats import interval, row_gain
 from tunecamp.progress import Progress
 from tunecamp.runners.local import LocalRunner
+from tunecamp.runners.pool import usable_cores
 from tunecamp.settings import Search, Timing
 from tunecamp.shapes import Problem
 from tunecamp.store.measurements import parquet_bytes
 from tunecamp.store.records import Records
 from tunecamp.store.row import Row
 from tunecamp.store.state import TUNING_STACK
+from tunecamp.worker.messages import job_to_json, result_from_json
+from tunecamp.worker.phase import Announcer
 
 __all__ = [
     "TORCH",
@@ -48,6 +53,7 @@ __all__ = [
     "replays",
     "row_gain",
     "timer",
+    "usable_cores",
 ]
 
 
@@ -86,15 +92,17 @@ def timer(source: Path, device: str = "0", spacing: Spacing | None = None) -> It
         )
 
 
-def in_process_worker(plug_in: Path) -> Callable[[Job, dict[str, float | None]], Result]:
-    """Opens GPU 0 in this process. The function measures a job, given its arms' last times."""
-    from tunecamp.worker.messages import job_to_json, result_from_json
-    from tunecamp.worker.phase import Announcer
+def in_process_worker(
+    plug_in: Path, device: str = "0"
+) -> Callable[[Job, Mapping[str, float | None]], Result]:
+    """Opens a device in this process. The function measures a job, given its arms' last times."""
+    os.environ.update(worker_environment({}, device))  # Triton reads these as it is imported.
     from tunecamp.worker.timing import TimingWorker
 
-    worker = TimingWorker(Announcer(), Kernels.locate(str(plug_in), Path()).request, "0")
-    worker.prepare("graph", worker.resolution("graph"), worker.separator_time("graph"), "warm")
-    return lambda job, times_us: result_from_json(worker.measure(job_to_json(job), times_us))
+    worker = TimingWorker(Announcer(), Kernels.locate(str(plug_in), Path()).request, device)
+    mode = traits_of(device).modes[0]
+    worker.prepare(mode, worker.resolution(mode), worker.separator_time(mode), "warm")
+    return lambda job, times_us: result_from_json(worker.measure(job_to_json(job), dict(times_us)))
 
 
 def case_of(problem: Problem) -> Case:

@@ -1,6 +1,10 @@
 """tunecamp against triton.autotune and Helion, on one kernel, 480 configs and two shapes.
 
-    python benchmarks/peers.py FOLDER tunecamp tunecamp-cold exhaustive triton helion judge
+    python benchmarks/peers.py FOLDER tunecamp triton-parallel exhaustive judge
+
+`triton-parallel` is the fairest rival: Triton's autotuner, after all its configs have been compiled
+on all cores in the way that tunecamp compiles. The steps `triton` and `helion` compile on one core,
+as those tools do by themselves, and `tunecamp-cold` tunes for a cold cache.
 
 Each tool runs in a new process with an empty compile cache, and its wall time includes starting.
 A tool that reaches --limit is stopped: its time is then a lower bound, and it has picks only for
@@ -16,6 +20,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -24,6 +29,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
@@ -36,7 +43,9 @@ import triton.testing
 from apart import Graph, paired_us
 from peer_kernel import DEFAULT, SHAPES, SPACE
 
+from tunecamp.devices import CompileTarget
 from tunecamp.family import Problem, Shape, Tolerance
+from tunecamp.worker.standin import replay
 
 Picks = dict[str, list[dict[str, Any]]]
 """For each shape's key, the config that was chosen; for the exhaustive sweep, its leaders."""
@@ -46,19 +55,41 @@ CAMPAIGNS = {
     "tunecamp-cold": '[timing]\ncache = "cold"',
     "exhaustive": '[search]\nstrategy = "exhaustive"\nfinalists = 8',
 }
+FAIREST = "triton-parallel"
 _JUDGE_ROUNDS = 6
 _JUDGE_CALLS = 20
 
 
-def tensors(shape: Shape) -> list[torch.Tensor]:
-    return list(peer_kernel.Conv().inputs(Problem(shape, "fp16"), torch.device("cuda")).values())
+def tensors(shape: Shape, device: str = "cuda") -> list[torch.Tensor]:
+    return list(peer_kernel.Conv().inputs(Problem(shape, "fp16"), torch.device(device)).values())
+
+
+def all_configs() -> list[dict[str, int]]:
+    return [dict(zip(SPACE, values, strict=True)) for values in product(*SPACE.values())]
+
+
+def compile_config(target: CompileTarget, config: dict[str, int]) -> None:
+    """Puts a config's binary for each shape in Triton's disk cache, without touching the GPU."""
+    for shape in SHAPES:
+        call = partial(peer_kernel.launch, peer_kernel.conv, *tensors(shape, "meta"), **config)
+        with suppress(triton.TritonError):  # The autotuner meets the same error, and handles it.
+            replay(call, target, compile=True)
+
+
+def compile_on_all_cores(cores: int) -> None:
+    """Compiles every config in forked processes, which take them from one queue."""
+    gpu = triton.runtime.driver.active.get_current_target()
+    compile_one = partial(compile_config, CompileTarget(gpu.backend, gpu.arch, gpu.warp_size, 0, 0))
+    first, *rest = all_configs()
+    compile_one(first)  # The first compile has imports and hashing that the forks then inherit.
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(compile_one, reversed(rest)))  # The largest tiles take longest, and go first.
 
 
 def tune_with_triton(shape: Shape) -> dict[str, Any]:
-    configs = [dict(zip(SPACE, values, strict=True)) for values in product(*SPACE.values())]
     listed = [
         triton.Config(c, num_warps=c.pop("num_warps"), num_stages=c.pop("num_stages"))
-        for c in configs
+        for c in all_configs()
     ]
     tuner = triton.autotune(listed, key=["side"])(peer_kernel.conv)
     peer_kernel.launch(tuner, *tensors(shape))
@@ -94,6 +125,7 @@ def tune_with_helion(shape: Shape) -> dict[str, Any]:
 
 
 PEERS: dict[str, Callable[[Shape], dict[str, Any]]] = {
+    FAIREST: tune_with_triton,
     "triton": tune_with_triton,
     "helion": tune_with_helion,
 }
@@ -108,12 +140,20 @@ def write_result(folder: Path, tool: str, result: dict[str, Any]) -> None:
     (folder / "results.json").write_text(json.dumps(read_results(folder) | {tool: result}))
 
 
-def tune(folder: Path, tool: str) -> None:
+def tune(folder: Path, tool: str, cores: int) -> None:
     """The process of a peer."""
     picks: Picks = {}
+    cache_hits: list[bool] = []
+    if tool == FAIREST:
+        began = time.perf_counter()
+        compile_on_all_cores(cores)
+        print(f"{tool} compiled on {cores} cores for {time.perf_counter() - began:.1f} s.")
+        triton.knobs.compilation.listener = lambda *, cache_hit, **_: cache_hits.append(cache_hit)
     for shape in SHAPES:
         picks[shape.key] = [PEERS[tool](shape)]
         (folder / "picks.json").write_text(json.dumps(picks))
+    if not all(cache_hits):
+        sys.exit(f"{tool} compiled {cache_hits.count(False)} configs again, so its time is unfair.")
 
 
 def campaign_command(folder: Path, tool: str) -> list[str]:
@@ -145,10 +185,13 @@ def picks_of(folder: Path, tool: str) -> Picks:
 
 
 def run(folder: Path, tool: str, limit_s: float) -> None:
+    from harness import usable_cores
+
     own = folder / tool
     shutil.rmtree(own, ignore_errors=True)  # A resumed sweep would look fast.
     own.mkdir()
-    words = [__file__, str(own), tool, "--inside"] if tool in PEERS else campaign_command(own, tool)
+    inside = [__file__, str(own), tool, "--inside", str(usable_cores())]
+    words = inside if tool in PEERS else campaign_command(own, tool)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         environment = {**os.environ, "TRITON_CACHE_DIR": cache}
         began, finished = time.perf_counter(), True
@@ -163,18 +206,31 @@ def run(folder: Path, tool: str, limit_s: float) -> None:
 
 
 def wall_time(tool: str, result: Mapping[str, Any]) -> str:
-    return f"{tool:14}{'' if result['finished'] else 'over':4}{result['seconds']:6.1f} s"
+    return f"{tool:16}{'' if result['finished'] else 'over':4}{result['seconds']:6.1f} s"
+
+
+def print_wall_times(results: Mapping[str, Any]) -> None:
+    """Prints the figure against the fairest rival, and then every tool's time."""
+    ours = results.get("tunecamp")
+    if ours and not ours["finished"]:
+        ours = None  # Its time is only a lower bound, so no ratio to it means anything.
+    if ours and (rival := results.get(FAIREST)):
+        print(
+            "Triton's autotuner, after compiling on all cores, takes "
+            f"{'' if rival['finished'] else 'over '}{rival['seconds'] / ours['seconds']:.1f}× "
+            "tunecamp's time."
+        )
+    for tool in sorted(results, key=lambda tool: (tool != "tunecamp", tool != FAIREST)):
+        ratio = f", {results[tool]['seconds'] / ours['seconds']:.1f}× tunecamp's" if ours else ""
+        print(wall_time(tool, results[tool]) + ratio)
 
 
 def judge(folder: Path) -> None:
     if not (results := read_results(folder)):
         raise SystemExit(f"{folder} holds no results. Run a tool first.")
+    print_wall_times(results)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}")
     torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
-    ours = results.get("tunecamp")
-    for tool, result in results.items():
-        ratio = f", {result['seconds'] / ours['seconds']:.1f}× tunecamp's" if ours else ""
-        print(wall_time(tool, result) + ratio)
     for shape in SHAPES:
         picks = {
             tool: [json.dumps(config, sort_keys=True) for config in result["picks"][shape.key]]
@@ -225,7 +281,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("steps", nargs="+", choices=[*CAMPAIGNS, *PEERS, "judge"])
     parser.add_argument("--limit", type=float, default=560, help="seconds for each tool")
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--inside", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if "helion" in arguments.steps:
         for module in ("helion", "filecheck", "sklearn"):  # Before any other step is paid for.
@@ -235,11 +291,13 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for step in arguments.steps:
         if arguments.inside:
-            tune(folder, step)
+            tune(folder, step, cores=arguments.inside)
         elif step == "judge":
             judge(folder)
         else:
             run(folder, step, arguments.limit)
+    if not arguments.inside and "judge" not in arguments.steps:
+        print_wall_times(read_results(folder))
 
 
 if __name__ == "__main__":
