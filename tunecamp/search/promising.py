@@ -29,8 +29,9 @@ def most_promising(
     tried = _best_first(state, search)
     configs = {key: search.tried.get(key, search.entry.donor) for key in tried}
     leaders = itertools.islice(configs.values(), _OWN_LEADERS)
-    if not (untried := state.not_ruled_out(search, _within_reach(state, search, leaders))):
-        return []
+    untried = state.not_ruled_out(search, _within_reach(state, search, leaders))
+    if len(untried) <= count:  # So few are left that one step settles them without a guess.
+        return state.allowed(search, untried.values())
     keys, space = list(untried), state.family.space
     positions = space.positions(configs), space.positions(untried)
     model = ScoreModel(space, list(tried.values()), *positions)
