@@ -2,43 +2,20 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import typer.main
 
+from manual import ROOT, blocks, lines, run
 from support import PLUGINS, tunecamp, write_donor
 from tunecamp.cli.main import app
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[1]
 COMMANDS = typer.main.get_command(app).commands
-MEASURING = ("doctor", "rank-donors", "run")
-
-
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
-    )
-
-
-def lines(page, language="(?:sh|console|yaml)"):
-    """Each line of the page's blocks, as words."""
-    for block in blocks(page, language):
-        for line in block.replace("\\\n", " ").splitlines():
-            if re.match(r"\s*(\$ )?(tunecamp|pip|cp) ", line):
-                yield shlex.split(line.strip().removeprefix("$ "), comments=True)
-
-
-def run(folder, words):
-    done = tunecamp(folder, *words[1:])
-    assert done.returncode == 0, f"{shlex.join(words)}\n{done.stdout}{done.stderr}"
-    return done.stdout
 
 
 @pytest.mark.parametrize(
@@ -68,7 +45,7 @@ def test_porting_tables(tmp_path):
                 quick = "[timing]\nrounds = 4\nmax_rounds = 4\n[rule]\ncontrols = 6\n"
                 campaign.write(blocks(page, "toml")[0] + quick)
         else:
-            run(tmp_path, [*words, *(["--device", "cpu"] if words[1] in MEASURING else [])])
+            run(tmp_path, words)
     assert "Stack other: Triton 9.9" in (tmp_path / "records/port/report.md").read_text()
     check = "tunecamp audit-donor library/configs/cpu-interpreter --records records/port"
     assert "Audit passed" in run(tmp_path, check.split())
@@ -107,3 +84,28 @@ def test_the_step_for_github_actions_passes_a_supported_table_and_fails_another(
     table.write_text(table.read_text().replace('"num_warps": 4', '"num_warps": 8', 1))
     done = tunecamp(tmp_path, *step[1:], env=env)
     assert (done.returncode, "problem unsupported in conv_general" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("page", ["docs/compare.md", "docs/shapes.md"])
+def test_the_examples_that_show_their_input_print_what_the_page_shows(tmp_path, page):
+    examples = [block for block in blocks(page, "console") if block.startswith("$ cat ")]
+    for example in examples:
+        _, cat, command = example.split("$ ")
+        name, _, content = cat.removeprefix("cat ").partition("\n")
+        (tmp_path / name).write_text(content)
+        words, _, shown = command.partition("\n")
+        assert " ".join(shown.split()) in " ".join(run(tmp_path, shlex.split(words)).split())
+    assert examples
+
+
+@pytest.mark.parametrize(
+    ("page", "command", "printed"),
+    [
+        ("README.md", "audit-donor", "Audit passed"),
+        ("docs/method.md", "explain", "1.335 1.328 1.332"),
+        ("docs/inspect.md", "inspect", "gfx942"),
+    ],
+)
+def test_the_commands_that_need_only_the_checkout(page, command, printed):
+    words = next(words for words in lines(page) if words[:2] == ["tunecamp", command])
+    assert printed in run(ROOT, words)

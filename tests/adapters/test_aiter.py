@@ -12,6 +12,7 @@ from unittest import mock
 
 import pytest
 
+import manual
 from support import answer, snapshot
 from tunecamp.adapters import Kernels
 from tunecamp.campaign.file import Campaign
@@ -204,6 +205,18 @@ def test_a_campaign_from_init_to_the_loader_leaves_the_checkout_alone(
     assert snapshot(nested) == before
     for data in snapshot(records.folder).values():
         assert b"my aiter" not in data
+
+
+@pytest.mark.slow
+def test_the_guides_commands_put_new_tables_in_the_checkout(tmp_path, nested, quick_settings):
+    shutil.copytree(nested, tmp_path / "build/aiter")
+    init, *others = manual.lines("docs/aiter.md")
+    manual.run(tmp_path, [*init, "--families", "conv_1x1"])
+    with (tmp_path / "campaign.toml").open("a") as campaign:
+        campaign.write(quick_settings)
+    for words in others:
+        manual.run(tmp_path, words)
+    assert list((tmp_path / "build/aiter" / CONFIGS).glob("cpu-interpreter/*/conv/conv_1x1/*.json"))
 
 
 def test_the_hash_and_the_revision_follow_the_checkouts_kernels(tmp_path, checkout):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import triton
 
+import manual
 from support import answer, tunecamp
 from tunecamp.adapters import adapters
 from tunecamp.campaign.results import Results
@@ -146,6 +147,16 @@ def test_vllms_defaults_are_retuned_and_its_loaders_read_the_tables_back(tmp_pat
     loader.write_text(loader.read_text().replace("envs.VLLM_TUNED_CONFIG_FOLDER", "None"))
     refusal = answer(tmp_path, "emit-tables", "moe.toml", code=1, env=env)
     assert f"vLLM does not load {moe.name} as emitted" in refusal["error"]
+
+
+def test_the_guides_set_up_is_checked_with_no_gpu(tmp_path, with_engines):
+    sizes = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_attention_heads": 32}
+    (model := tmp_path / "Qwen3-30B-A3B").mkdir()
+    config = {**sizes, "num_experts": 128, "num_experts_per_tok": 8, "torch_dtype": "bfloat16"}
+    (model / "config.json").write_text(json.dumps(config))
+    init, dry_run, _ = manual.lines("docs/moe.md", "sh")
+    manual.run(tmp_path, init)
+    assert "E=128,N=384,device_name=NVIDIA_H200" in manual.run(tmp_path, dry_run, with_engines)
 
 
 def test_a_dry_run_names_the_tables_of_a_card_that_is_not_there(tmp_path, with_engines):

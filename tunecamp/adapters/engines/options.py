@@ -79,4 +79,8 @@ def is_block_shape(sizes: object) -> bool:
 
 def _require(holds: bool, key: str, demand: str) -> None:
     if not holds:
-        raise InputError(f"'options.{key}' must {demand}.", "Correct it.")
+        raise InputError(
+            f"'options.{key}' must {demand}.",
+            "Change that value under [options] in the campaign file, or write the file again with "
+            "`tunecamp init --engine`.",
+        )
