@@ -68,7 +68,7 @@ def all_configs() -> list[dict[str, int]]:
     return [dict(zip(SPACE, values, strict=True)) for values in product(*SPACE.values())]
 
 
-def compile_config(target: CompileTarget, config: dict[str, int]) -> None:
+def compile_config(target: CompileTarget, config: dict[str, Any]) -> None:
     """Puts a config's binary for each shape in Triton's disk cache, without touching the GPU."""
     for shape in SHAPES:
         call = partial(peer_kernel.launch, peer_kernel.conv, *tensors(shape, "meta"), **config)

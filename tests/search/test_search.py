@@ -92,6 +92,17 @@ def test_the_search_leaves_a_peak_for_a_higher_one_beyond_a_valley(tmp_path):
     assert [pick.candidates for pick in state.picks.values()] == [[{"TILE": 8}]] * 2
 
 
+@pytest.mark.parametrize(("settings", "tile"), [("", 1), ("sample = 60", 50)])
+def test_a_larger_sample_is_taken_even_if_the_suggestions_look_good(tmp_path, settings, tile):
+    card = Card(
+        lambda config, *_: {1: 50, 50: 20}.get(config["TILE"], 100),
+        {"TILE": list(range(60))},
+        suggest=lambda shape: [{"TILE": 1}],
+    )
+    state = Simulation(tmp_path, card, more=f"[search]\n{settings}").sweep().records.state
+    assert [pick.candidates for pick in state.picks.values()] == [[{"TILE": tile}]] * 2
+
+
 def test_a_finished_sweep_of_an_earlier_search_keeps_its_picks_until_the_rule_changes(
     tmp_path, monkeypatch
 ):

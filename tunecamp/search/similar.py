@@ -28,7 +28,8 @@ def most_similar(entries: Sequence[Sequence[Case]], count: int) -> list[list[int
         # always settled by the entries' order and not by the tree's.
         ranks = range(1, min(len(members), 2 * count + 1) + 1)
         distances, nearest = KDTree(points[members]).query(points[members], list(ranks), p=1)
-        for index, own_distances, others in zip(members, distances, nearest, strict=True):
-            pairs = zip(own_distances.tolist(), (members[other] for other in others), strict=True)
+        rows = np.asarray(distances).tolist(), np.array(members)[nearest].tolist()
+        for index, own_distances, others in zip(members, *rows, strict=True):
+            pairs = zip(own_distances, others, strict=True)
             found[index].update(pair for pair in pairs if pair[1] != index)
     return [[other for _, other in sorted(pairs)[:count]] for pairs in found]

@@ -67,14 +67,16 @@ def race(state: SearchState, settings: Search) -> SearchStep[Candidates]:
     guided = [search for search in state.active if suggested[search]]
     yield from _refine(state, guided, settings)
     # If refining gains little over the suggestions, the family knows its space better than a
-    # sample does, and most of a sample would cost a compile.
+    # sample does, and most of a sample would cost a compile. A campaign that asks for a larger
+    # sample than usual always gets it.
     leads = [_lead_over(state, search, suggested[search]) for search in guided]
     poor = bool(leads) and statistics.median(leads) > _POOR_SUGGESTIONS
-    if unguided := [search for search in state.active if poor or not suggested[search]]:
+    wide = poor or settings.sample > Search.sample or settings.coarse_shapes > Search.coarse_shapes
+    if unguided := [search for search in state.active if wide or not suggested[search]]:
         yield from state.run_trials(
-            {s: _sample(state, s, settings.sample) for s in sampled if poor and suggested[s]}
+            {s: _sample(state, s, settings.sample) for s in sampled if wide and suggested[s]}
         )
-        yield from _refine(state, [s for s in sampled if poor or not suggested[s]], settings)
+        yield from _refine(state, [s for s in sampled if wide or not suggested[s]], settings)
         covering = _covering_configs(state, sampled, settings.finalists)
         yield from state.run_trials(dict.fromkeys(unguided, covering))
         yield from _refine(state, unguided, settings)
