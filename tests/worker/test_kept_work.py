@@ -91,9 +91,11 @@ def test_damage_to_a_kept_problem_neither_fails_a_right_config_nor_passes_a_wron
 
 
 @pytest.mark.parametrize("part", ["input", "reference"])
-def test_a_config_that_damages_its_own_problem_fails_alone(gpu, part):
+@pytest.mark.parametrize("stage", ["coarse", "confirm"])
+def test_a_config_that_damages_its_own_problem_fails_alone(gpu, stage, part):
     _, measure = started(gpu)
-    assert [measure(1, HALVES=[1, part]).status, measure(1).status] == ["wrong_result", "ok"]
+    assert measure(1, stage, HALVES=[1, part]).status == "wrong_result"
+    assert measure(1, stage).status == "ok"
 
 
 def test_the_largest_problems_are_dropped_when_memory_is_short(gpu):

@@ -41,8 +41,11 @@ class Expectations:
         return self._current[1] if self._current and self._current[0] == _inputs(job) else None
 
     def distrust_current(self) -> None:
-        """Has the next job look for damage, since a config that failed may have done some."""
-        if self._current and self._current[0] in self._kept:
+        """Has the next job check or rebuild its inputs, which a failed config may have damaged.
+
+        A cross-check stays, because all the configs of a vote must meet the same reference results.
+        """
+        if self._current and not isinstance(self._current[1], CrossCheck):
             self._current = None
 
     def switch_to(self, job: Job, family: Family) -> Expectation:
