@@ -30,9 +30,10 @@ NAME = "Zoë Dvořák"
 def home(tmp_path, monkeypatch):
     folder = tmp_path / NAME
     (folder / "temp").mkdir(parents=True)
-    for name in ("TMP", "TEMP"):
-        monkeypatch.setenv(name, str(folder / "temp"))
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(folder / "cache"))
+    monkeypatch.setenv("USERPROFILE", str(folder))
+    monkeypatch.setenv("TEMP", str(folder / "temp"))
+    for name in ("TMPDIR", "TRITON_HOME", "TRITON_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
     return folder
 
 
@@ -92,28 +93,25 @@ def test_a_captured_call_is_tuned_and_then_served(home, monkeypatch):
     assert served.returncode == 0 and "Warning" not in served.stderr, served.stderr
 
 
-def test_a_compile_worker_sees_no_gpu_and_compiles_for_both_vendors(home):
+@pytest.mark.parametrize(("target", "binary"), [("gfx1101", "hsaco"), ("sm_90", "cubin")])
+def test_a_compile_worker_sees_no_gpu_and_fills_the_cache(home, monkeypatch, target, binary):
+    # NVIDIA's assembler cannot open a path that the code page cannot spell.
+    (temp := home.with_name("Zoë")).mkdir()
+    monkeypatch.setenv("TEMP", str(temp))
     # A child shows the environment as Windows has it, which `os.environ` does not.
     (plugin := home / "kernels.py").write_text(
-        "import pathlib, subprocess\n"
-        "seen = subprocess.check_output('set', shell=True)\n"
-        "pathlib.Path(__file__).with_name('seen').write_bytes(seen)\n"
+        "import subprocess\n"
+        "print(__file__, flush=True)\n"
+        "subprocess.run('set CUDA_VISIBLE_DEVICES & set HIP_VISIBLE_DEVICES', shell=True)\n"
         + (PLUGINS / "triton_faults.py").read_text()
     )
     with closing(Reaper()) as reaper, closing(Launcher(sys.executable, os.environ, reaper)) as it:
-        for target in ("gfx1101", "sm_90"):
-
-            def start(target=target):
-                worker, kernels = it.start(), {"module": "mine", "path": str(plugin)}
-                worker.call(
-                    "start", 300, role="compile", kernels=kernels, target=asdict(TARGETS[target])
-                )
-                return worker
-
-            with closing(CompilePool(start, 1, 300)) as pool:
-                trial = ("add", Problem(Shape(M=1024), "fp16"), {"BLOCK": 128, "FAULT": "none"})
-                assert pool.submit(*trial, compile=True).result() is None
-                assert pool.unavailable is None
-    assert list(home.glob("cache/*/add.hsaco")) and list(home.glob("cache/*/add.cubin"))
-    seen = (home / "seen").read_bytes().splitlines()
-    assert {b"CUDA_VISIBLE_DEVICES=-1", b"HIP_VISIBLE_DEVICES=-1"} <= set(seen)
+        worker, kernels = it.start(), {"module": "mine", "path": str(plugin)}
+        worker.call("start", 300, role="compile", kernels=kernels, target=asdict(TARGETS[target]))
+        with closing(CompilePool(lambda: worker, 1, 300)) as pool:
+            trial = ("add", Problem(Shape(M=1024), "fp16"), {"BLOCK": 128, "FAULT": "none"})
+            assert pool.submit(*trial, compile=True).result() is None
+        log = next(reaper.scratch.glob("*.log")).read_text(encoding="utf-8")
+    assert list(home.glob(f".triton/cache/*/add.{binary}"))
+    assert str(plugin) in log
+    assert "CUDA_VISIBLE_DEVICES=-1" in log and "HIP_VISIBLE_DEVICES=-1" in log

@@ -5,6 +5,7 @@ worker announces its `phases`. Each later request calls a method of that role. T
 `{"result": ...}` or `{"error": ...}`.
 """
 
+import io
 import json
 import os
 import sys
@@ -35,6 +36,10 @@ def _serve() -> None:
     # empty.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # The log is read as UTF-8, and text that a code page lacks must not fail a config.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
     def send(message: Message) -> None:
         announce("", "")
