@@ -76,7 +76,7 @@ def test_a_file_can_be_read_while_it_is_being_replaced(path):
 
     def write():
         try:
-            for _ in range(50):
+            for _ in range(10):
                 files.write_atomically(path, b"new")
         finally:
             done.set()

@@ -102,7 +102,7 @@ def test_a_compile_worker_sees_no_gpu_and_fills_the_cache(home, monkeypatch, tar
     (plugin := home / "kernels.py").write_text(
         "import subprocess\n"
         "print(__file__, flush=True)\n"
-        "subprocess.run('set CUDA_VISIBLE_DEVICES & set HIP_VISIBLE_DEVICES', shell=True)\n"
+        "subprocess.run('set CUDA_VISIBLE&set HIP_VISIBLE', shell=True)\n"
         + (PLUGINS / "triton_faults.py").read_text()
     )
     with closing(Reaper()) as reaper, closing(Launcher(sys.executable, os.environ, reaper)) as it:
