@@ -89,7 +89,7 @@ def test_the_founding_campaigns_hardships_end_in_a_table_with_no_slower_entry(tm
     """The two stacks differ only in the HIP runtime that they load, and there are no sensors."""
     hardships = {
         "crashes": ("_int_mm",),
-        "miopen_fails": False,
+        "miopen_fails": True,
         "false_spans": 0.04,
         "graph_noise": 0.06,
         "idle_modes_ms": (27.9, 57.0),

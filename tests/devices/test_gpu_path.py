@@ -7,6 +7,7 @@ import itertools
 import json
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -168,6 +169,23 @@ def test_devices_with_null_or_shared_uuids_are_told_apart(gpu, monkeypatch, uuid
 def test_a_null_uuid_is_not_used_even_if_the_other_card_has_a_real_one(gpu):
     vars(gpu.cards[1]).update(uuid="30" * 16, pci_domain_id=0, pci_bus_id=10, pci_device_id=0)
     assert started().identify()["uuid"].endswith("#0@0000:0a:00")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "in_reference"), [("cuda", True), ("hip", False)], indirect=["gpu"]
+)
+def test_miopen_is_off_for_references_and_on_for_what_is_timed(gpu, monkeypatch, in_reference):
+    worker, seen = prepared("spin"), set()
+    family = worker.plugin.families["double"]
+
+    def noted(name, method, *arguments):
+        seen.add((name, torch.backends.cudnn.enabled))
+        return method(*arguments)
+
+    for name in ("reference", "launch"):
+        monkeypatch.setattr(family, name, partial(noted, name, getattr(family, name)))
+    assert measure(worker, JOB).status == "ok"
+    assert seen == {("reference", in_reference), ("launch", True)}
 
 
 def test_the_hash_of_a_launch_names_the_binary_and_not_its_address(gpu):

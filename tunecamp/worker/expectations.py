@@ -74,7 +74,8 @@ class Expectations:
         self._device.seed(job.seed)
         if isinstance(family, CrossChecked):
             return CrossCheck(family, problem, device)
-        return Expectation(family, problem, device, job.seed)
+        with self._device.for_references():
+            return Expectation(family, problem, device, job.seed)
 
     def _make_room(self, needed_bytes: int) -> None:
         """Drops the largest expectations first.

@@ -69,7 +69,8 @@ class TimingWorker(Describer):
         subject, parsed = self.plugin.families[family], problem_from_json(problem)
         device, backend = self._device, self._backend.name
         device.seed(0)
-        expectation = Expectation(subject, parsed, device.torch_device, 0)
+        with device.for_references():
+            expectation = Expectation(subject, parsed, device.torch_device, 0)
         checked, profiled = expectation.tensors(), expectation.tensors()
         subject.launch(parsed, checked, restored(subject, config, backend))
         subject.collect_results(parsed, checked)

@@ -1,5 +1,6 @@
 """Gives a compiled kernel's launch its effect on the tensors, through Triton's interpreter."""
 
+import functools
 import hashlib
 from unittest import mock
 
@@ -31,12 +32,21 @@ def _plain(arg):
     return (arg.dtype, arg.storage_offset()) if isinstance(arg, torch.Tensor) else arg
 
 
+@functools.cache
+def _mend_older_interpreters():
+    from tunecamp.worker.interpreter_fix import fix_scalar_indices
+
+    with mock.patch.dict("os.environ", TRITON_INTERPRET="1"):
+        fix_scalar_indices.__wrapped__()
+
+
 def _run(function, grid, args):
     """The functions that the kernel calls were made for the compiler, so each is converted too."""
 
     def call(called, *args, **kwargs):
         return interpreter.InterpretedFunction(called.fn).rewrite()(*args, **kwargs)
 
+    _mend_older_interpreters()
     # The functions of Triton's own library reach the language through another module.
     library = interpreter._patch_lang(tl.standard.zeros.fn)
     try:

@@ -29,6 +29,12 @@ class AmdBackend(Backend):
 
         return bool(torch.version.hip)
 
+    def build_launcher(self, kernel: Any) -> None:
+        """Up to Triton 3.6, each signature needs a C stub, which takes as long as a compile."""
+        from triton.backends.amd.driver import HIPLauncher
+
+        HIPLauncher(kernel.src, kernel.metadata)
+
     def disassemble(self, kernel: Any) -> tuple[str, str]:
         """Returns the assembly twice, because its own metadata lists the resources."""
         return kernel.asm["amdgcn"], kernel.asm["amdgcn"]

@@ -1,6 +1,8 @@
 """An open AMD GPU."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -33,6 +35,15 @@ class AmdDevice(GpuDevice):
             return uuids[index]
         addresses = [_pci_address(card) for card in cards]
         return f"{platform.node()}#{addresses[:index].count(addresses[index])}@{addresses[index]}"
+
+    @contextmanager
+    def for_references(self) -> Iterator[None]:
+        """Has torch use its own convolutions, because MIOpen's fail in fp32 on several Radeons."""
+        enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.enabled = enabled
 
     def l2_bytes(self) -> int:
         """AMD's runtime reports only the L2 cache, and up to 256 MiB of cache lie behind that."""

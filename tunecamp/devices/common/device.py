@@ -90,6 +90,10 @@ class Device(ABC):
         """Returns a context that marks its launches for an attached profiler to count."""
         return nullcontext()
 
+    def for_references(self) -> AbstractContextManager[object]:
+        """Returns the context in which a problem's inputs and reference result are computed."""
+        return nullcontext()
+
     def separator(self) -> Call:
         """Returns the call that runs between timed calls, so that they cannot overlap."""
         return lambda: None
