@@ -5,10 +5,11 @@ The jobs of one case stay on one card, so that its reference result is computed 
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunecamp.jobs import Job
+from tunecamp.runners.shares import share_out
 
 
 class _JobGroup(NamedTuple):
@@ -18,22 +19,6 @@ class _JobGroup(NamedTuple):
     case: str
     bound_to: str | None
     """The card that the jobs ask for, or None if any card may run them."""
-
-
-def assign_cards(jobs: Iterable[Job], cards: Sequence[str]) -> dict[tuple[str, str], str]:
-    """Chooses a card for each family and case, so that the cards get about equally many jobs.
-
-    Each card gets consecutive cases. Those tend to need the same binaries, which fewer hosts then
-    have to compile.
-    """
-    sizes: dict[tuple[str, str], int] = {}
-    for job in jobs:
-        sizes[job.family, job.case.id] = sizes.get((job.family, job.case.id), 0) + 1
-    total, before, assigned = sum(sizes.values()), 0, {}
-    for case, size in sizes.items():
-        assigned[case] = cards[(2 * before + size) * len(cards) // (2 * total)]
-        before += size
-    return assigned
 
 
 class WorkQueues:
@@ -46,12 +31,9 @@ class WorkQueues:
         self._cards = cards
         self._lock = threading.Lock()
         self._groups: dict[_JobGroup, list[Job]] = {}
-        self._queues: dict[str, list[Job]] = {card: [] for card in cards}
-        assigned = assign_cards((job for job in jobs if job.card not in cards), cards)
+        self._queues = share_out(jobs, cards)
         for job in jobs:
-            group = self._group_of(job)
-            self._groups.setdefault(group, []).append(job)
-            self._queues[group.bound_to or assigned[group.family, group.case]].append(job)
+            self._groups.setdefault(self._group_of(job), []).append(job)
         self._owners = {
             self._group_of(queue[0]): card for card, queue in self._queues.items() if queue
         }

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tunecamp.bench import Batch
-from tunecamp.bench.work_queues import assign_cards
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.jobs import CONFIRM_STAGES, Job, Stage, config_id
 from tunecamp.judge.evidence import Evidence, stack_check
@@ -16,6 +15,7 @@ from tunecamp.judge.noise import OWN_CONTROLS, Noise, band_of
 from tunecamp.judge.stats import row_gain
 from tunecamp.runners.fleet import FleetRunner, cards_of
 from tunecamp.runners.interface import Runner
+from tunecamp.runners.shares import assign_cards
 from tunecamp.store.row import Row
 from tunecamp.store.state import TUNING_STACK, PlannedEntry
 

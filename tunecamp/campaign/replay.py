@@ -86,7 +86,7 @@ def replays(records: Records, searches: Iterable[Search], noise: float = 0.0) ->
     for settings in searches:
         if not (replayed := _replayed(state, trials, donors, settings, noise)).regrets:
             cause = f"{records.folder}: no entry has a trial that worked."
-            raise InputError(cause, "Widen [space].")
+            raise InputError(cause, "Sweep again with more configs under [space], and replay that.")
         yield replayed
 
 

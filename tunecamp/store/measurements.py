@@ -201,7 +201,8 @@ class Measurements:
             return [], 0
         except OSError as error:
             raise InputError(
-                f"{self._journal}: cannot read: {error.strerror}.", "Check it."
+                f"{self._journal}: cannot read: {error.strerror}.",
+                "Make sure that you may read that file, and run the command again.",
             ) from error
         # A stage reads its journal several times, and only the new lines need parsing and checking.
         known, known_rows = self._parsed if data.startswith(self._parsed[0]) else (b"", [])
