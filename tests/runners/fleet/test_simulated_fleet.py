@@ -92,8 +92,8 @@ def test_each_repeat_has_a_new_process_on_every_card(tmp_path):
     for card in fleet:
         stages = defaultdict(set)
         for _, process, job in card.jobs:
-            stages[process].add(job.repeat if job.stage in ("confirm", "control") else "earlier")
-        assert list(stages.values()) == [{"earlier"}, {0}, {1}, {2}]
+            stages[process].add(job.repeat if job.fresh else "sweep")
+        assert list(stages.values()) == [{"sweep"}, {0}, {1}, {2}]
 
 
 def test_bands_are_shared_out_so_that_controls_are_not_multiplied(tmp_path):
