@@ -14,18 +14,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-if sys.platform == "win32":
-    # These have `signal.SIGKILL` among their parameters, and Windows has no such name.
-    collect_ignore = [
-        "cli/test_commands.py",
-        "runners/fleet/test_devices.py",
-        "runners/fleet/test_ray.py",
-    ]
-
 
 def pytest_configure(config):
     for line in (
-        "posix: needs signals, limits or permissions that Windows lacks, and is skipped there",
+        "posix: needs signals or links that Windows lacks, and is skipped there",
         "windows: needs Windows, and is skipped elsewhere; `make test-windows` runs it under Wine",
     ):
         config.addinivalue_line("markers", line)

@@ -13,6 +13,8 @@ PLUGINS = Path(__file__).parent / "plugins"
 TUNECAMP = [sys.executable, "-m", "tunecamp"]
 SIGKILL = 9
 """Windows has no `signal.SIGKILL`, so a test that had it as a parameter could not be collected."""
+SEGFAULT = "an access violation (0xC0000005)" if sys.platform == "win32" else "SIGSEGV"
+"""What a worker is said to have died of, if it read a null pointer."""
 
 
 def write_donor(folder, tables, arch="old"):

@@ -1,6 +1,7 @@
 """Reading campaign files."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from tunecamp.campaign.file import Campaign, bundled, listed_shapes
 from tunecamp.errors import InputError
+from tunecamp.system import SYSTEM
 
 LEAST = 'kernels = "k"\ndonor = "d"\n'
 CLEAN = LEAST + 'families = ["a"]\n[rule]\nname = "plain"\nmin_gain = 2\n'
@@ -102,9 +104,12 @@ def test_what_a_shape_reader_assumed_reaches_the_user(tmp_path):
 
 
 def test_stacks_come_by_name_or_path_with_the_tuning_stack_first(tmp_path):
-    python = tmp_path / "env/bin/python"
+    python = tmp_path / "env" / SYSTEM.venv_python
     python.parent.mkdir(parents=True)
-    python.symlink_to("/bin/sh")
+    if sys.platform == "win32":
+        python.touch()
+    else:
+        python.symlink_to("/bin/sh")
     text = '[stacks.old]\npython = "env"\n[stacks.new]\nenv = { PYTHONPATH = "site" }'
     campaign = read(tmp_path, LEAST + text)
     stacks = campaign.stacks(None)

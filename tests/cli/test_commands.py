@@ -16,6 +16,7 @@ import pytest
 
 from support import (
     PLUGINS,
+    SIGKILL,
     TUNECAMP,
     alive,
     answer,
@@ -229,6 +230,7 @@ def stop(folder, path, when, how, env=None):
     return process.returncode, said
 
 
+@pytest.mark.posix
 def test_killed_or_interrupted_at_any_stage_the_same_command_resumes(tmp_path):
     path, kept = campaign(tmp_path), set()
 
@@ -238,14 +240,14 @@ def test_killed_or_interrupted_at_any_stage_the_same_command_resumes(tmp_path):
         )
 
     for when, how in (
-        (lambda family: len(family.children()) >= 2, signal.SIGKILL),
-        (after("coarse", 2), signal.SIGKILL),
+        (lambda family: len(family.children()) >= 2, SIGKILL),
+        (after("coarse", 2), SIGKILL),
         (after("final", 1), signal.SIGINT),
-        (after("confirm", 2), signal.SIGKILL),
+        (after("confirm", 2), SIGKILL),
         (after("confirm", 5), signal.SIGINT),
     ):
         code, said = stop(tmp_path, path, when, how)
-        assert code == -how if how == signal.SIGKILL else (code, "resumes" in said) == (130, True)
+        assert code == -how if how == SIGKILL else (code, "resumes" in said) == (130, True)
         kept |= {(row["number"], row["at"]) for row in map(json.loads, journal_lines(tmp_path))}
     assert answer(tmp_path, "run", path, *CPU)["audit"]["tuned"] == 4
     rows = pd.read_parquet(tmp_path / "records/trial/measurements.parquet")
@@ -253,7 +255,8 @@ def test_killed_or_interrupted_at_any_stage_the_same_command_resumes(tmp_path):
     assert not rows.duplicated(["stage", "problem", "config", "repeat", "serial"]).any()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.posix
+@pytest.mark.parametrize("how", [SIGKILL, signal.SIGINT])
 def test_not_even_a_hung_worker_or_its_child_outlives_the_command(tmp_path, how):
     path, pids = (
         campaign(tmp_path, QUICK.replace('"wrong", "segfault"', '"hang"')),

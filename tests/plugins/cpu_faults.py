@@ -1,5 +1,6 @@
 """A stand-in kernel in plain torch, which misbehaves as its config says. It needs no GPU."""
 
+import faulthandler
 import os
 import signal
 import subprocess
@@ -28,7 +29,7 @@ def misbehave(fault, tensors):
         poisoned = True
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
     if fault == "segfault":
-        os.kill(os.getpid(), signal.SIGSEGV)
+        faulthandler._read_null()
     if fault == "exit":
         print("last words", flush=True)
         os._exit(7)

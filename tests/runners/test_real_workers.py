@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import PLUGINS, alive
+from support import PLUGINS, SEGFAULT, alive
 from tunecamp.adapters import Kernels
 from tunecamp.bench import Bench
 from tunecamp.errors import InputError, InternalError, MachineError
@@ -21,6 +21,7 @@ from tunecamp.runners.machine import LocalMachine
 from tunecamp.runners.process import WorkerError, WorkerLost
 from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Timing
+from tunecamp.system import SYSTEM
 from tunecamp.worker.messages import TARGETS
 
 pytestmark = pytest.mark.slow
@@ -88,12 +89,12 @@ def test_a_job_is_dropped_only_if_it_may_be_and_a_long_wait_is_explained(runner,
     ("fault", "status", "reason"),
     [
         ("poison", "launch_error", "illegal memory access"),
-        ("segfault", "crashed", "died of SIGSEGV"),
+        ("segfault", "crashed", f"died of {SEGFAULT}"),
         ("exit", "crashed", "exited with code 7: last words"),
         ("unheard", "launch_error", "Unheard: ptxas in x.ptx ran out of registers"),
         ("unsupported", "pruned", "not on this device"),
         ("uncapturable", "capture_failed", "allocates on first use"),
-        ("greedy", "out_of_memory", "SIGKILL"),
+        pytest.param("greedy", "out_of_memory", "SIGKILL", marks=pytest.mark.posix),
         ("wrong", "wrong_result", "rel_l2"),
         ("scribble", "wrong_result", "changed its input 'x'"),
     ],
@@ -130,6 +131,7 @@ def test_a_fault_in_the_middle_of_the_rounds_is_blamed_on_the_arm_that_ran(runne
     assert (rows[as_donor.key].status, rows[as_donor.key].donor_status) == ("ok", status)
 
 
+@pytest.mark.posix
 def test_a_candidate_killed_for_the_memory_of_others_gets_a_fresh_worker(runner):
     rows = measure(runner, [{**GOOD, "LEAK": n} for n in range(25)])
     assert {row.status for row in rows} == {"ok"}
@@ -150,7 +152,7 @@ def test_spawned_workers_behave_as_forked_ones_do(monkeypatch):
         assert not runner._launcher.forks
         rows = measure(runner, [{"FAULT": "segfault"}, GOOD])
     assert [(row.status, row.reason) for row in rows] == [
-        ("crashed", "the worker died of SIGSEGV"),
+        ("crashed", f"the worker died of {SEGFAULT}"),
         ("ok", None),
     ]
 
@@ -187,12 +189,12 @@ def test_the_hash_covers_a_library_whose_kernel_the_plug_in_only_wraps(tmp_path)
 def test_a_library_that_imports_other_kernels_with_no_gpu_has_not_been_edited(tmp_path):
     (tmp_path / "fallback.py").write_text("")
     (plugin := tmp_path / "mine.py").write_text(
-        "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] == '':\n    import fallback\n"
+        "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] == '-1':\n    import fallback\n"
         + (PLUGINS / "cpu_faults.py").read_text()
     )
     with started({"CUDA_VISIBLE_DEVICES": "0"}, plugin) as runner:
         compiler = runner._start("compile", target=asdict(TARGETS["sm_90"]))
-        assert psutil.Process(compiler.pid).nice() == min(psutil.Process().nice() + 10, 19)
+        assert psutil.Process(compiler.pid).nice() == SYSTEM.lowered(psutil.Process().nice())
         runner.renew()
         assert measure(runner, [GOOD])[0].status == "ok"
         assert runner._sha256_by_role["compile"] != runner.identity.kernels_sha256

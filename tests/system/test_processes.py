@@ -1,8 +1,12 @@
 """Starting, watching and ending workers works alike on every system, and no wait is endless."""
 
+import _thread
 import os
+import re
+import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +15,7 @@ import filelock
 import psutil
 import pytest
 
-from support import alive, wait_until
+from support import SEGFAULT, alive, wait_until
 from tunecamp.errors import MachineError
 from tunecamp.progress import Progress
 from tunecamp.runners import stacks
@@ -53,8 +57,7 @@ def ended(*pids):
 def test_a_crash_is_named_and_leaves_no_orphan(launcher):
     worker = launcher.start()
     child = worker.call("start_child", 60)
-    cause = r"an access violation \(0xC0000005\)" if WINDOWS else "SIGSEGV"
-    with pytest.raises(WorkerLost, match=f"died of {cause}"):
+    with pytest.raises(WorkerLost, match=re.escape(f"died of {SEGFAULT}")):
         worker.call("crash", 60)
     assert ended(child)
 
@@ -66,6 +69,19 @@ def test_a_request_that_overfills_the_pipe_of_a_hung_worker_still_times_out(laun
     with pytest.raises(WorkerLost, match=r"no answer in 0\.2 s$"):
         worker.call("pid", 0.2, padding="x" * 2**21)
     assert ended(*pids)
+
+
+def test_ctrl_c_is_heard_during_a_long_wait_for_a_worker(launcher):
+    worker, started = launcher.start(), time.monotonic()
+    # Like Ctrl-C on Windows, this only sets a flag, and wakes no thread that is waiting.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, _thread.interrupt_main).start()
+            worker.call("hang", 60)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - started < 30
 
 
 def test_a_worker_that_cannot_be_killed_is_reported_and_left_behind(launcher, monkeypatch):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ FAMILIES = ["conv_1x1", "conv_3x3_nchw", "conv_general"]
 
 
 def git(repo, *arguments):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     identity = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"]
     env = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
     command = ["git", "-C", str(repo), *identity, *arguments]

@@ -89,6 +89,7 @@ def test_a_first_emit_leaves_an_occupied_folder_untouched(tmp_path, files, messa
     assert contents(tmp_path) == files
 
 
+@pytest.mark.posix
 def test_a_link_cannot_lead_a_write_outside(tmp_path):
     for name in ("out", "elsewhere"):
         (tmp_path / name).mkdir()

@@ -9,7 +9,7 @@ from pathlib import Path
 from tunecamp.adapters import PLAIN, Adapter, Kernels, ServedModel, adapters, split_prefix
 from tunecamp.campaign.file import NAME, NO_DONOR, STARTER_DONOR, as_name, bundled, named_tables
 from tunecamp.errors import InputError, suggestion
-from tunecamp.files import user_path, write_atomically
+from tunecamp.files import remove_file, user_path, write_atomically
 
 _BUNDLED_KERNELS = "tunecamp_kernels"
 _RESERVED_MODULES = {*sys.stdlib_module_names, "numpy", "torch", "triton", "tunecamp"}
@@ -94,7 +94,7 @@ def write_template(
         try:
             write_atomically(Path(kernels), bundled("examples/softmax.py").read_bytes())
         except BaseException:
-            path.unlink()  # Otherwise the same command could not be run again.
+            remove_file(path)  # Otherwise the same command could not be run again.
             raise
 
 

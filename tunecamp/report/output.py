@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunecamp.campaign.stamp import stamp_line, stamped_reports
-from tunecamp.files import write_atomically, writing
+from tunecamp.files import remove_file, replace_file, write_atomically, writing
 from tunecamp.render.document import Document
 from tunecamp.render.html import to_html
 from tunecamp.render.markdown import to_markdown
@@ -35,12 +35,13 @@ def clear_outdated(folder: Path, stamp: str) -> dict[Path, Path | None]:
             continue
         with writing(path):
             if _replaceable(path):
-                path.unlink()
+                remove_file(path)
                 cleared[path] = None
             else:
                 names = (f"{path.stem}.outdated-{n}{path.suffix}" for n in itertools.count(1))
                 free = next(name for name in names if not (folder / name).exists())
-                cleared[path] = path.rename(folder / free)
+                replace_file(path, folder / free)
+                cleared[path] = folder / free
     return cleared
 
 

@@ -71,9 +71,7 @@ def _start(announce: Announcer, role: str, **settings: Any) -> Any:
         # Only the timing worker may hold a GPU context, so the others hide the GPUs before torch or
         # Triton can look for them.
         for backend in backends().values():
-            for name, value in backend.traits.hiding_environment.items():
-                # Windows deletes an empty variable, so an index that no GPU has stands for none.
-                os.environ[name] = value or "-1"
+            os.environ.update(backend.traits.hiding_environment)
     if role == "inspect":
         from tunecamp.worker.inspector import Inspector
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import tomllib
 from dataclasses import replace
 
@@ -18,7 +19,8 @@ CALL = CapturedCall(
 
 @pytest.fixture
 def folder(tmp_path):
-    made = CaptureFolder(tmp_path / 'my "calls" é')
+    name = "my 'calls' é" if sys.platform == "win32" else 'my "calls" é'
+    made = CaptureFolder(tmp_path / name)
     made.create()
     return made
 

@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from support import PLUGINS, TUNECAMP, alive, answer, wait_until, write_campaign
+from support import PLUGINS, SIGKILL, TUNECAMP, alive, answer, wait_until, write_campaign
 from tunecamp.adapters import Kernels
 from tunecamp.cli.options import Placement
 from tunecamp.errors import InputError
@@ -60,7 +60,8 @@ def test_two_interpreters_share_a_campaign_and_each_has_its_controls(tmp_path):
     assert rows.groupby("card")["level"].nunique().tolist() == [1, 1]
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (SIGKILL, -9)])
 def test_a_signal_leaves_nothing_behind_though_workers_hang(tmp_path, number, code):
     pids, scratch = tmp_path / "pids", tmp_path / "scratch"
     scratch.mkdir()

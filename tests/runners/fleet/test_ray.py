@@ -20,7 +20,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from support import PLUGINS, TUNECAMP, alive, answer, wait_until, write_campaign
+from support import PLUGINS, SIGKILL, TUNECAMP, alive, answer, wait_until, write_campaign
 from tunecamp.adapters import Kernels
 from tunecamp.runners.bundle import SourceBundle
 
@@ -54,7 +54,7 @@ class Held(Double):
             file.write(f"{{os.getpid()}} {{__file__}}")
         time.sleep(600)
 """
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.posix]
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 
 
@@ -157,7 +157,7 @@ def test_a_worker_killed_midway_blames_no_config_and_its_jobs_are_redone(cluster
 
 
 @needs_ray
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (SIGKILL, -9)])
 def test_a_signal_to_the_coordinator_leaves_nothing_on_the_nodes(cluster, tmp_path, number, code):
     campaign(tmp_path)
     with held(cluster, tmp_path, "sweep", "--device", "cpu") as (process, worker):

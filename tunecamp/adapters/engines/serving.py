@@ -9,7 +9,7 @@ from typing import Any
 from tunecamp.adapters import StackCommand, package_folder
 from tunecamp.adapters.engines.facts import FAMILIES_MODULE, EngineFacts
 from tunecamp.errors import CheckError, InputError
-from tunecamp.files import read_bytes, write_atomically, writing
+from tunecamp.files import read_bytes, remove_file, write_atomically, writing
 from tunecamp.stack_program import ProgramFailed, ask_stack
 from tunecamp.tables import Table, read_tables
 from tunecamp.tables.manifest import FILE_NAME, TUNED, declared, read_manifest
@@ -107,7 +107,7 @@ class Serving:
                 (target / path).write_bytes(data)
             for file in list(target.rglob("*.json")):
                 if (path := file.relative_to(target).as_posix()) in earlier and path not in files:
-                    file.unlink()
+                    remove_file(file)
         write_atomically(listing, "\n".join(files).encode())
 
     def _ask(self, program: str, arguments: list[str], request: object = None) -> Any:
