@@ -309,3 +309,36 @@ def test_lengths_of_time():
     for text in ("8", "", "0s", "8m later", "-1m"):
         with pytest.raises(InputError, match="like 90s"):
             parse_duration(text)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("values", [8, 16])
+def test_a_long_parameter_that_the_donor_lacks_is_searched(tmp_path, values, seed):
+    def cost(config, case, stack):
+        off_best = abs(math.log2(config["TILE"] / 64)) + abs(math.log2(config["N"] / 64))
+        return 100 * 1.1**off_best / (1 + 0.02 * config.get("num_stages", 3))
+
+    space = {"TILE": [16, 32, 64, 128], "N": [32, 64, 128], "num_stages": [*range(1, values + 1)]}
+    table = {"shapes": {key: {"TILE": 64, "N": 64} for key in ("M=100", "M=1000")}}
+    simulation = Simulation(tmp_path, Card(cost, space), table, f"[search]\nseed = {seed}").run()
+    assert all(v.config["num_stages"] >= values - 2 for v in simulation.verdicts().values())
+
+
+@pytest.mark.parametrize("rule", ["min_gain = 1.2", "repeats = 5"])
+@pytest.mark.parametrize("version", [1, None], ids=["an earlier search", "this search"])
+def test_a_stricter_rule_does_not_start_a_finished_search_again(tmp_path, rule, version):
+    def cost(config, case, stack):
+        off_best = abs(config["TILE"] - 5) + abs(config["DEPTH"] - 3)
+        return 20 * 1.04**off_best * (1 + 0.05 * math.sin(config["TILE"] * case.m))
+
+    card = Card(cost, {"TILE": list(range(8)), "DEPTH": list(range(8))})
+    table = {"shapes": {f"M={100 + i}": {"TILE": 3, "DEPTH": 2} for i in range(16)}}
+    records = Simulation(tmp_path, card, table).sweep().records
+    if version:
+        # An earlier search made other trials, which a search that starts again would add to.
+        records.state.search_version = version
+        records.save()
+        card.suggest = lambda shape: [{"TILE": 0, "DEPTH": 7}]
+    card.jobs.clear()
+    Simulation(tmp_path, card, table, rule=rule).sweep()
+    assert {job.stage for *_, job in card.jobs} <= {"final"}

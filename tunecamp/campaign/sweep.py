@@ -12,6 +12,7 @@ from tunecamp.jobs import SWEEP_STAGES, Job, Key, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.search.budget import Budget
 from tunecamp.search.driver import search_all
+from tunecamp.search.promising import least_gain_sought
 from tunecamp.search.same_launches import ADVICE, SAME_AS_DONOR
 from tunecamp.search.state import SearchState
 from tunecamp.search.strategies import SEARCH_VERSION, STRATEGIES
@@ -36,7 +37,7 @@ def sweep(run: CampaignRun, budget_s: float | None = None) -> None:
         run.progress.note("The folder's measurements are gone, so everything is measured again.")
     inputs = CampaignInputs.of(run)
     entries, notes = inputs.plan()
-    earlier_rule = run.records.state.rule if run.records.started else None
+    earlier_gain = least_gain_sought(run.records.state.rule) if run.records.started else None
     inputs.record(run, inputs.state(entries, notes))
     state = run.records.state
     for note in notes:
@@ -44,7 +45,7 @@ def sweep(run: CampaignRun, budget_s: float | None = None) -> None:
     finished = state.picks is not None and "sweep" not in state.unfinished
     # A finished search usually runs again, and finds every row stored. One that had a budget would
     # spend it again, and one of an earlier version would now take other steps, so their picks stay.
-    older = state.search_version != SEARCH_VERSION and state.rule == earlier_rule
+    older = state.search_version != SEARCH_VERSION and least_gain_sought(state.rule) == earlier_gain
     if not (finished and state.budget_s == budget_s and (budget_s is not None or older)):
         state.budget_s = budget_s
         run.run_stage("sweep", lambda: _search(run, inputs, entries, began))

@@ -9,6 +9,7 @@ from tunecamp.family import Config
 from tunecamp.jobs import config_id
 from tunecamp.search.model import ScoreModel
 from tunecamp.search.state import EntrySearch, SearchState
+from tunecamp.settings import Rule
 
 _LEAST_IMPROVEMENT = 0.002
 """A trial must be expected to gain this much for each unit of its cost."""
@@ -20,6 +21,15 @@ _OWN_LEADERS = 3
 _LEADERS_OF_OTHERS = 2
 _MOST_MODELLED = 128
 _SKIP_QUERY_SIZE = 12
+
+
+def least_gain_sought(rule: Rule) -> float:
+    """A gain under the rule's least would not ship, so the search does not look for one.
+
+    A rule that is stricter than the default does not count, so that raising the bar of a finished
+    campaign measures nothing again.
+    """
+    return min(rule.min_gain, Rule.min_gain)
 
 
 def most_promising(
@@ -38,8 +48,7 @@ def most_promising(
     costs = np.array([1.0 if key in compiled else _NEW_CONFIG_COST for key in keys])
     costs *= len({case.problem.shape for case in search.trial_cases})  # A bucket has several.
     costs *= min(1.0, len(state.searches) / _BUSY_ENTRIES)
-    # A gain under the rule's least would not ship.
-    least_score = 0.0 if search.donor_failure else state.rule.min_gain
+    least_score = 0.0 if search.donor_failure else least_gain_sought(state.rule)
     chosen: list[Config] = []
     while len(chosen) < count:
         # Rounding keeps the last bits of the arithmetic, which differ between machines, from

@@ -121,6 +121,18 @@ class Space:
         total: NDArray[np.int32] = np.where((ours < 0) != (theirs < 0), 1, each).sum(axis=0)
         return total
 
+    def distances(self, starts: Positions, ends: Positions) -> NDArray[np.int32]:
+        """Like `steps`, except that an absent parameter lies one step off the middle of its values.
+
+        If it lay one step from each of them, it would be a short cut between distant values, and
+        no correlation between configs could be built on that.
+        """
+        ours, theirs = starts.T[:, :, None], np.ascontiguousarray(ends.T)[:, None, :]
+        lengths = self._most_steps[:, None, None]
+        from_middle = np.abs(np.maximum(ours, theirs) - lengths // 2) * (lengths > 1)
+        further: NDArray[np.int32] = (from_middle * ((ours < 0) != (theirs < 0))).sum(axis=0)
+        return self.steps(starts, ends) + further
+
     def _position(self, config: Config) -> list[int]:
         """For each parameter, the index of the config's value among the space's, or -1 if absent.
 
