@@ -200,6 +200,10 @@ def test_the_report_is_written_when_the_campaign_cannot_be_read(tmp_path):
                 "torch 2.8.0+rocm7.0.2.git245bf6ed: KeyError: 'fp16'",
             )
         ),
+        (r"in D:\Acme Corp (2)\secret\k.py, line 3", "in k.py, line 3"),
+        ("'/home/o'brien/acme/x.py' failed", "'x.py' failed"),
+        ("acme-secret/falcon.toml: 'a' is no key", "PATH: 'a' is no key"),
+        ("gpu07.acme.internal:6379 gave 3.5 GB/s", "ADDRESS gave 3.5 GB/s"),
     ],
 )
 def test_a_log_loses_its_personal_details_and_keeps_the_rest(text, shown):

@@ -17,9 +17,13 @@ _PATH = re.compile(
     rf"[\\/]+(?P<file>{_NAME}?)(?=\.?(?:[:'\"\s,()]|$))"
 )
 _CODE = re.compile(r"[\w.+-]+\.(py|pyd|so(\.\d+)*|dll|exe|c|cc|cpp|h|hpp|hip|cu|bc|hsaco)")
+_ODD_IN_FOLDER = re.compile(r""" ?\(\w+\)(?=[\\/])|(?<=\w)'(?=\w[^\s'"]*[\\/])""")
+"""Brackets and apostrophes within a folder's name, which would otherwise seem to end the path."""
+_RELATIVE_PATH = re.compile(rf"(?:{_NAME}[\\/])+(?P<file>[\w.+-]+\.[A-Za-z]\w*(\.\d+)*)")
 _SECRETS = [
     (re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\"]+"), "URL"),
     (re.compile(r"[\w.+-]+@[A-Za-z][\w-]*(\.[\w-]+)*"), "ADDRESS"),
+    (re.compile(r"(?i)\b[a-z][\w-]*(\.[a-z][\w-]*){2,}:\d{2,5}\b"), "ADDRESS"),
     (
         re.compile(
             r"(?i)((?:serial|uuid|unique.?id|token|secret|password|key)(?:[ _]?(?:number|id))?"
@@ -69,7 +73,9 @@ def anonymous(text: str, private: Iterable[str]) -> str:
     # A path is replaced by another, so that the rest of it is still seen as a path.
     for value in sorted(private, key=len, reverse=True):
         text = text.replace(value, "/PATH" if _PATH.match(value) else "HIDDEN")
-    text = _PATH.sub(lambda path: path["file"] if _CODE.fullmatch(path["file"]) else "PATH", text)
+    text = _ODD_IN_FOLDER.sub("", text)
+    for pattern in (_PATH, _RELATIVE_PATH):
+        text = pattern.sub(lambda it: it["file"] if _CODE.fullmatch(it["file"]) else "PATH", text)
     for pattern, placeholder in _IDENTIFIERS:
         text = pattern.sub(placeholder, text)
     return without_names(text)
