@@ -1,13 +1,14 @@
 """What the timing worker keeps between jobs, and what it must not trust. Times are simulated."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from devices.mock_gpu import MockGpu
 from tunecamp.devices.common import timers
-from tunecamp.family import Family
+from tunecamp.family import Family, Unsupported
 from tunecamp.jobs import Case, Job
 from tunecamp.worker import identity
 from tunecamp.worker.comparison import Comparer
@@ -96,6 +97,14 @@ def test_a_config_that_damages_its_own_problem_fails_alone(gpu, stage, part):
     _, measure = started(gpu)
     assert measure(1, stage, HALVES=[1, part]).status == "wrong_result"
     assert measure(1, stage).status == "ok"
+
+
+def test_a_config_that_never_ran_does_not_cost_a_new_reference(gpu):
+    family, measure = started(gpu)
+    measure(1, "confirm")
+    with mock.patch.object(family, "launch", side_effect=Unsupported("too large")):
+        assert measure(1, "confirm").status == "pruned"
+    assert (measure(1, "confirm").status, family.built) == ("ok", [1])
 
 
 def test_the_largest_problems_are_dropped_when_memory_is_short(gpu):

@@ -65,7 +65,7 @@ class Expectation:
 
     def checksums(self) -> list[int]:
         """Sums the bits of the inputs and of the references, with one wait for the device."""
-        sums = [bits(tensor).sum() for tensor in self._held()]
+        sums = [_checksum(tensor) for tensor in self._held()]
         # Some inputs may be on the host. The last sum is of a reference, which is on the device.
         return torch.stack([each.to(sums[-1].device) for each in sums]).tolist()
 
@@ -179,3 +179,10 @@ def _clones_exactly(values: Sequence[object]) -> bool:
         and not (tensor.requires_grad or vars(tensor))
         for tensor in tensors
     )
+
+
+def _checksum(tensor: torch.Tensor) -> torch.Tensor:
+    """Sums a tensor's memory in words of 64 bits, since torch would copy narrower ones first."""
+    memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    in_words = len(memory) // 8 * 8
+    return memory[:in_words].view(torch.int64).sum() + memory[in_words:].sum()

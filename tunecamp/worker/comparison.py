@@ -27,6 +27,9 @@ from tunecamp.worker.messages import Failure, Message, PluginError, blamed_on, o
 from tunecamp.worker.operators import TorchOperator
 from tunecamp.worker.sampling import Stopwatch, Subject, paired_samples
 
+_NEVER_RAN = ("pruned", "compile_error", "out_of_resources")
+"""A config that ends with one of these statuses cannot have damaged any tensor."""
+
 
 class Comparer:
     """Runs jobs in the timing worker. It keeps references and the donor's arm between jobs."""
@@ -71,7 +74,8 @@ class Comparer:
                         arm.recheck(self._device)
         except Failure as failure:
             self._kept_donor = None
-            self._expectations.distrust_current()
+            if failure.status not in _NEVER_RAN:
+                self._expectations.distrust_current()
             return failure.result(self._culprit)
         for name, samples_us in zip(names, samples, strict=True):
             self._guesses.note(job, getattr(job, name), statistics.median_high(samples_us))
