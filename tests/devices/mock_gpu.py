@@ -22,7 +22,7 @@ class MockGpu(TorchFunctionMode):
     def __init__(self, patch, backend):
         super().__init__()
         self.now_us, self.capture, self.calls = 0.0, None, []
-        self.cycles_per_us, self.start_passes = 1000, False
+        self.cycles_per_us, self.spin_delay_us, self.start_passes = 1000, 0, False
         self.false_spans_us = iter(())
         """The timer's next readings. Where one is None, or none is left, it reads the truth."""
         sizes = {"name": "Mock", "total_memory": 2**30, "L2_cache_size": 2**10}
@@ -114,7 +114,7 @@ class MockGpu(TorchFunctionMode):
             empty_cache=lambda: None,
             current_stream=self._stream,
             set_stream=lambda stream: None,
-            _sleep=lambda cycles: self.spend(cycles / self.cycles_per_us),
+            _sleep=lambda cycles: self.spend(self.spin_delay_us + cycles / self.cycles_per_us),
             Stream=self._stream,
             Event=self._event,
             CUDAGraph=self._graph,

@@ -82,8 +82,8 @@ def test_an_index_past_the_last_gpu_is_refused(gpu):
 def test_the_peak_rates_and_the_reference_workload_are_measured(gpu):
     worker = started()
     rate = 2 * 32**3 / (COSTS_US["mm"] + TIMER_US / 3) * 1e6
-    rates = [worker.peak_flops(dtype) for dtype in ("fp32", "int8", "no_such_dtype")]
-    assert rates == pytest.approx([rate, 2 * rate, None])
+    rates = [worker.peak_flops(dtype) for dtype in ("fp32", "float32", "int8", "no_such_dtype")]
+    assert rates == pytest.approx([rate, rate, 2 * rate, None])
     assert worker.peak_bytes_per_s() == pytest.approx(
         2048 / (COSTS_US["copy_"] + TIMER_US / 3) * 1e6
     )
@@ -129,8 +129,9 @@ def test_hips_false_readings_reach_neither_the_samples_nor_the_count_of_calls(gp
 
 
 @pytest.mark.parametrize("megahertz", [25, 100, 2000])
-def test_the_spin_is_short_and_its_back_off_stays_far_from_windows_reset(gpu, megahertz):
-    gpu.cycles_per_us = megahertz
+@pytest.mark.parametrize("delay_us", [0, 250])
+def test_the_spin_is_short_and_backs_off_far_short_of_windows_reset(gpu, megahertz, delay_us):
+    gpu.cycles_per_us, gpu.spin_delay_us = megahertz, delay_us
     span = started()._device.spans["spin"](lambda: None, lambda: None)
     span.measure_us()
 
@@ -139,10 +140,10 @@ def test_the_spin_is_short_and_its_back_off_stays_far_from_windows_reset(gpu, me
         span.measure_us()
         return gpu.now_us - began
 
-    assert spun_us() == pytest.approx(100, rel=0.02)
+    assert spun_us() == pytest.approx(100 + delay_us, rel=0.02)
     gpu.start_passes = True
     spun_us()
-    assert span.host_bound and spun_us() < 200_000
+    assert span.host_bound and 50_000 < spun_us() < 200_000
 
 
 def test_a_spin_kernel_that_does_not_wait_rules_that_mode_out(gpu):

@@ -14,7 +14,7 @@ from tunecamp.devices.common.timers import spin
 from tunecamp.devices.dtypes import torch_dtype
 
 _MATRIX_SIDE = 4096
-_PRODUCT_DTYPES = ("fp16", "bf16", "fp32", "float64", "int8")
+_PRODUCT_DTYPES = ("fp16", "bf16", "fp32", "int8", "float16", "bfloat16", "float32", "float64")
 _COPY_BYTES = 2**29
 _FEW, _MORE = 8, 64
 _QUEUEING_US = 2500.0

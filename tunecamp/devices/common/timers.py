@@ -55,13 +55,18 @@ def spin(time_us: float) -> None:
 def _cycles_per_us() -> float:
     """Measures the clock that the spin kernel counts.
 
-    On most cards that is the clock of the cores, but on RDNA 3 it ticks at 100 MHz.
+    On most cards that is the clock of the cores, but on RDNA 3 it ticks at 100 MHz. The span of a
+    spin of no length is taken off, since some drivers delay every launch by far more than that.
     """
-    for cycles in (4**power for power in range(5, 14)):
+
+    def span_us(cycles: int) -> float:
         span = EagerSpan(lambda: None, functools.partial(_cuda._sleep, cycles))
-        span_us = statistics.median(span.measure_us() for _ in range(_SPIN_READINGS))
-        if span_us >= _MEASURED_SPIN_US:
-            return float(cycles / span_us)
+        return statistics.median(span.measure_us() for _ in range(_SPIN_READINGS))
+
+    launch_us = span_us(0)
+    for cycles in (4**power for power in range(5, 14)):
+        if (spun_us := span_us(cycles) - launch_us) >= max(_MEASURED_SPIN_US, launch_us):
+            return float(cycles / spun_us)
     raise RuntimeError("the spin kernel does not keep the device busy")
 
 
