@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from simulation import Simulation
 from tunecamp import files
 from tunecamp.errors import InputError, MachineError
 
@@ -64,6 +65,15 @@ def test_a_lasting_reader_is_blamed_and_the_file_is_kept(path, monkeypatch, name
     )
     assert refused.value.next_step.startswith("Close it")
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_compacting_waits_for_a_reader_of_the_journal(tmp_path, monkeypatch):
+    records = Simulation(tmp_path).run().records
+    (journal := records.folder / "journal.jsonl").touch()
+    with held_open(journal, monkeypatch) as reader:
+        threading.Timer(0.5, reader.close).start()
+        records.measurements.compact()
+    assert not journal.exists()
 
 
 def test_a_folder_that_refuses_new_files_is_not_blamed_on_a_reader(path):

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tunecamp.errors import InputError
-from tunecamp.files import refuse_lfs_pointer, write_atomically, writing
+from tunecamp.files import refuse_lfs_pointer, remove_file, write_atomically, writing
 from tunecamp.jobs import Stage
 from tunecamp.store.row import Row
 from tunecamp.store.state import FORMAT, as_json
@@ -137,7 +137,8 @@ class Measurements:
         if not self._journal.exists():
             return
         write_atomically(self._parquet, parquet_bytes(self._table()))
-        self._journal.unlink()
+        with writing(self._journal):
+            remove_file(self._journal)
         self._parsed = b"", []
 
     def close(self) -> None:

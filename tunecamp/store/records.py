@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunecamp import codec
 from tunecamp.errors import InputError
-from tunecamp.files import read_bytes, write_atomically
+from tunecamp.files import read_bytes, remove_folder, write_atomically, writing
 from tunecamp.jobs import SWEEP_STAGES, Stage
 from tunecamp.store.digest import short_hash
 from tunecamp.store.frozen import read_frozen
@@ -56,7 +56,8 @@ class Records:
         The state is written last, so a folder that has a state also has all its tables.
         """
         for role, tables in (("donor", donor), ("base", base)):
-            shutil.rmtree(self.folder / role, ignore_errors=True)
+            with writing(self.folder):
+                remove_folder(self.folder / role)
             for name, data in (tables.files if tables else {}).items():
                 write_atomically(self.folder / role / name, data)
         self._state = state
