@@ -3,15 +3,15 @@ BIN := .venv/bin
 
 ENGINES := build/engines
 
-.PHONY: demo test test-fast test-stacks test-windows lint engines
+.PHONY: demo test test-fast test-stacks test-windows lint engines bytecode
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
 
-test: .venv/installed
+test: bytecode
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-test-fast: .venv/installed
+test-fast: bytecode
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow and not gpu"
 
 test-stacks: .venv/installed
@@ -32,6 +32,11 @@ engines: .venv/installed
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --dest $(ENGINES) \
 		--python-version 3.11 --platform manylinux_2_34_x86_64 --platform manylinux_2_28_x86_64 \
 		sglang==1.0.1 vllm==0.35.0
+
+# The tests start hundreds of processes. Where Python is told not to write bytecode, each of them
+# would spend a second on compiling the package.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q tunecamp kernels
 
 .venv/installed: pyproject.toml constraints-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
