@@ -14,7 +14,6 @@ EXEMPT = {
     "bench/guarded_fleet.py: self._reports.get": "Each thread reports when its runner gives up.",
     "devices/nvidia/__init__.py: subprocess.run": "It runs in a worker, which has a deadline.",
     "runners/process.py: self._unsent.get": "It is a daemon thread, which nothing waits for.",
-    "runners/cluster.py: self._ray.get": "The node enforces deadlines, and Ray reports its death.",
 }
 
 

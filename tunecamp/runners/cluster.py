@@ -28,6 +28,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CONNECT_S = 10.0
 _LEAST_START_S = 60.0
 _CLOSE_S = 20.0
+_SILENCE_S = 120.0
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Without this, a call that is made during shutdown would start a cluster of its own.
@@ -130,8 +131,8 @@ class _Cluster:
         options = {
             "num_cpus": 0,
             "num_gpus": gpus,
-            # The spare threads mean that `close` never waits behind a hung job.
-            "max_concurrency": devices + 2,
+            # The spare threads mean that `close` and `version` never wait behind a long job.
+            "max_concurrency": 2 * devices + 2,
             "scheduling_strategy": place(node_id, soft=False),
         }
         return self._ray.remote(Node).options(**options).remote()
@@ -139,7 +140,7 @@ class _Cluster:
     def _check_version(self, answer: Any, tag: str) -> None:
         install = f"Install tunecamp[ray] {tunecamp.__version__} where each node's Ray runs."
         try:
-            version = self._ray.get(answer)
+            version = self._ray.get(answer, timeout=_SILENCE_S)
         except self._ray.exceptions.RayError as error:
             cause = f"Node {tag} could not start tunecamp: {_last_line(error)}"
             raise MachineError(cause, install) from error
@@ -151,7 +152,11 @@ class _Cluster:
         if self._closed:
             raise MachineError("The cluster has been left.", again)
         try:
-            reply: Reply = self._ray.get(node.handle.serve.remote(*call))
+            answer = node.handle.serve.remote(*call)
+            # The node enforces each job's deadlines, but only for as long as it runs at all.
+            while not self._ray.wait([answer], timeout=_SILENCE_S)[0]:
+                self._ray.get(node.handle.version.remote(), timeout=_SILENCE_S)
+            reply: Reply = self._ray.get(answer, timeout=_SILENCE_S)
         except self._ray.exceptions.RayTaskError:
             raise  # This is a bug in tunecamp, so its traceback must stay visible.
         except self._ray.exceptions.RayError as error:

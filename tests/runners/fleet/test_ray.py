@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +22,9 @@ import pytest
 
 from support import PLUGINS, SIGKILL, TUNECAMP, alive, answer, wait_until, write_campaign
 from tunecamp.adapters import Kernels
+from tunecamp.errors import MachineError
 from tunecamp.runners.bundle import SourceBundle
+from tunecamp.runners.cluster import _Cluster
 
 SCRIPT = Path(__file__).with_name("loopback_cluster.py")
 ENVIRONMENT = runpy.run_path(str(SCRIPT))["ENVIRONMENT"]
@@ -216,3 +218,24 @@ def test_nodes_get_what_the_kernels_can_import_and_nothing_else(tmp_path, given,
     assert {p.relative_to(there).as_posix() for p in there.rglob("*") if p.is_file()} == sent
     assert there in Path(moved.path).parents
     assert Path(moved.path).read_text() == Path(kernels.path).read_text()
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_long_job_is_waited_for_only_while_its_node_still_answers(frozen):
+    """Ray is mocked, since a real wait takes minutes. It reports no death of a frozen process."""
+
+    class GetTimeoutError(Exception):
+        pass
+
+    def get(answer, timeout):
+        if frozen:
+            raise GetTimeoutError
+        return answer
+
+    waits = iter([[], [], ["done"]])
+    errors = SimpleNamespace(RayTaskError=KeyError, RayError=GetTimeoutError)
+    ray = SimpleNamespace(get=get, wait=lambda *_, timeout: (next(waits), []), exceptions=errors)
+    calls = {name: SimpleNamespace(remote=lambda: "reply") for name in ("serve", "version")}
+    node = SimpleNamespace(handle=SimpleNamespace(**calls), tag="a")
+    with pytest.raises(MachineError, match="node a has gone") if frozen else nullcontext():
+        assert _Cluster(ray, None)._send(node) == "reply"
