@@ -83,7 +83,7 @@ class Engine(ABC):
             os.environ.pop(variable, None)
         if not gpu.present:
             # Unless the GPUs are hidden on purpose, vLLM turns Triton off when it finds none.
-            os.environ.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
+            os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
         self.version = self._checked_version(any_release)
         self.moe: Any = importlib.import_module(self.moe_module)
         self.dense: Any = importlib.import_module(self.dense_module)

@@ -189,7 +189,7 @@ def test_the_hash_covers_a_library_whose_kernel_the_plug_in_only_wraps(tmp_path)
 def test_a_library_that_imports_other_kernels_with_no_gpu_has_not_been_edited(tmp_path):
     (tmp_path / "fallback.py").write_text("")
     (plugin := tmp_path / "mine.py").write_text(
-        "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] == '-1':\n    import fallback\n"
+        "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] != '0':\n    import fallback\n"
         + (PLUGINS / "cpu_faults.py").read_text()
     )
     with started({"CUDA_VISIBLE_DEVICES": "0"}, plugin) as runner:

@@ -19,12 +19,16 @@ from tunecamp.devices.profiler import Profiler
 from tunecamp.devices.sensors import Sensors, or_none
 from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
+from tunecamp.system import SYSTEM
 
 if TYPE_CHECKING:
     from tunecamp.devices.common.device import Device
 
 Mode: TypeAlias = Literal["graph", "spin", "eager"]
 """A way of timing calls. `tunecamp.devices.common.timers` describes the three."""
+
+NONE_VISIBLE = "" if SYSTEM.keeps_empty_variables else "-1"
+"""A list of visible GPUs that hides them all. vLLM keeps Triton on only if the list is empty."""
 
 
 class NoDevice(Exception):
@@ -64,10 +68,7 @@ class Traits:
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that workers get if `--device` names this backend, and never get otherwise."""
     hiding_environment: Mapping[str, str] = field(default_factory=dict)
-    """Variables that hide its devices from the workers that only compile.
-
-    No value may be empty, because Windows deletes a variable that is set to the empty string.
-    """
+    """Variables that hide its devices from the workers that only compile."""
     fork_environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that keep its devices usable in the children of the fork server."""
 
@@ -87,7 +88,7 @@ class Backend:
     sensors_class: str | None = None
     """Its subclass of `Sensors`, in the same form. The coordinator creates it with a UUID."""
     sensor_library = "the vendor's library"
-    """The Python package that the sensors need."""
+    """The Python package that the sensors need. It is empty if there is none for this system."""
     profiler: Callable[[], Profiler] | None = None
     """Finds the profiler that `inspect --counters` runs."""
 

@@ -2,12 +2,17 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 
 class System(Protocol):
     """What differs between operating systems, other than what psutil already hides."""
 
+    is_linux: bool
+    """Whether it can load the vendors' libraries that exist only for Linux."""
+    keeps_empty_variables: bool
+    """Whether an environment variable that is set to the empty string still exists."""
     can_fork: bool
     """Whether workers can be forked from a process that has imported torch."""
     has_affinity: bool
@@ -39,3 +44,6 @@ class System(Protocol):
 
     def cpu_quota(self) -> int | None:
         """Returns how many cores a container may keep busy, or None if there is no such limit."""
+
+    def loaded_libraries(self) -> list[Path]:
+        """Returns the shared libraries that this process has loaded, as far as they are known."""

@@ -17,7 +17,8 @@ _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 class Posix:
     """The `System` for POSIX. Only Linux can safely fork a process that has imported torch."""
 
-    can_fork = has_affinity = sys.platform == "linux"
+    is_linux = can_fork = has_affinity = sys.platform == "linux"
+    keeps_empty_variables = True
     detached: Mapping[str, Any] = {"start_new_session": True}
     cache_variable = "XDG_CACHE_HOME"
     venv_python = "bin/python"
@@ -50,3 +51,11 @@ class Posix:
                 if quota > 0:
                     return math.ceil(quota / period)
         return None
+
+    def loaded_libraries(self) -> list[Path]:
+        if not self.is_linux:
+            return []
+        # The sixth field of a mapping is its file, whose path may hold spaces.
+        lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+        files = (line.split(maxsplit=5)[-1] for line in lines)
+        return [Path(file) for file in dict.fromkeys(files) if file.startswith("/")]

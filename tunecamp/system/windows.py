@@ -1,8 +1,10 @@
 """Windows. Python defines its constants only there, so their values are written out here."""
 
+import ctypes
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tunecamp.system.job_objects import JobObject
@@ -11,6 +13,8 @@ _CREATE_SUSPENDED = 0x4
 _CREATE_NEW_PROCESS_GROUP = 0x200
 _IDLE_PRIORITY_CLASS = 0x40
 _BELOW_NORMAL_PRIORITY_CLASS = 0x4000
+_MOST_LIBRARIES = 4096
+_LONGEST_PATH = 32_768
 _FIRST_FAULT = 0x80000000
 _FAULTS = {
     0xC0000005: "an access violation",
@@ -29,7 +33,7 @@ _FAULTS = {
 class Windows:
     """The `System` for Windows, where a group of processes is a job object."""
 
-    can_fork = False
+    is_linux = keeps_empty_variables = can_fork = False
     has_affinity = True
     detached: Mapping[str, Any] = {"creationflags": _CREATE_NEW_PROCESS_GROUP}
     cache_variable = "LOCALAPPDATA"
@@ -74,3 +78,17 @@ class Windows:
 
     def cpu_quota(self) -> int | None:
         return None
+
+    def loaded_libraries(self) -> list[Path]:
+        kernel32 = ctypes.WinDLL("kernel32")  # type: ignore[attr-defined]
+        this_process, size = ctypes.c_void_p(-1), ctypes.c_uint32()
+        modules = (ctypes.c_void_p * _MOST_LIBRARIES)()
+        kernel32.K32EnumProcessModules(
+            this_process, modules, ctypes.sizeof(modules), ctypes.byref(size)
+        )
+        path = ctypes.create_unicode_buffer(_LONGEST_PATH)
+        return [
+            Path(path.value)
+            for module in filter(None, modules)
+            if kernel32.GetModuleFileNameW(ctypes.c_void_p(module), path, len(path))
+        ]

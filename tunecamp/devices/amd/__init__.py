@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tunecamp.devices import Backend, CompileTarget, Traits
+from tunecamp.devices import NONE_VISIBLE, Backend, CompileTarget, Traits
 from tunecamp.devices.amd import amdgcn
+from tunecamp.system import SYSTEM
 
 
 class AmdBackend(Backend):
@@ -15,13 +16,13 @@ class AmdBackend(Backend):
             "gfx950": CompileTarget("hip", "gfx950", 64, 163_840, 256),
             "gfx1101": CompileTarget("hip", "gfx1101", 32, 65_536, 30),
         },
-        hiding_environment={"HIP_VISIBLE_DEVICES": "-1"},
+        hiding_environment={"HIP_VISIBLE_DEVICES": NONE_VISIBLE},
     )
     vendor = "AMD"
     by_index = True
     device_class = f"{__name__}.device:AmdDevice"
     sensors_class = f"{__name__}.sensors:AmdSmiSensors"
-    sensor_library = "amdsmi"
+    sensor_library = "amdsmi" if SYSTEM.is_linux else ""
     read_listing = staticmethod(amdgcn.read)
 
     def is_installed(self) -> bool:

@@ -18,7 +18,7 @@ class AmdDevice(GpuDevice):
     spans = checked(timers.SPANS)
 
     def runtime(self) -> str:
-        if (version := loaded_version("libamdhip64", "hipRuntimeGetVersion")) is None:
+        if (version := loaded_version("amdhip64", "hipRuntimeGetVersion")) is None:
             return f"HIP {torch.version.hip} (as built)"
         return f"HIP {version // 10**7}.{version // 10**5 % 100}.{version % 10**5}"
 

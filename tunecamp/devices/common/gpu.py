@@ -1,11 +1,9 @@
 """A GPU that torch drives through `torch.cuda`, as it does both NVIDIA's and AMD's."""
 
 import ctypes
-import re
 from abc import abstractmethod
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ import triton
 from tunecamp.devices import NoDevice
 from tunecamp.devices.common import calibration, cards, timers
 from tunecamp.devices.common.device import Call, Device, ToData
+from tunecamp.system import SYSTEM
 
 
 class GpuDevice(Device):
@@ -115,10 +114,14 @@ class GpuDevice(Device):
 
 
 def loaded_version(library: str, function: str) -> int | None:
-    """Asks a library that this process has loaded for its version. None means that this failed."""
+    """Asks a library that this process has loaded for its version. None means that this failed.
+
+    `library` is how its file's name begins, apart from the `lib` that it has on Linux.
+    """
     with suppress(OSError, AttributeError):
-        if found := re.search(rf"/\S*/{library}[^/\s]*", Path("/proc/self/maps").read_text()):
-            version = ctypes.c_int()
-            if getattr(ctypes.CDLL(found[0]), function)(ctypes.byref(version)) == 0:
-                return version.value
+        for path in SYSTEM.loaded_libraries():
+            if path.name.lower().removeprefix("lib").startswith(library):
+                version = ctypes.c_int()
+                if getattr(ctypes.CDLL(str(path)), function)(ctypes.byref(version)) == 0:
+                    return version.value
     return None

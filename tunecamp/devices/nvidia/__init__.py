@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tunecamp.devices import Backend, CompileTarget, Traits
+from tunecamp.devices import NONE_VISIBLE, Backend, CompileTarget, Traits
 from tunecamp.devices.nvidia import sass
 from tunecamp.devices.nvidia.counters import NsightCompute
 
@@ -16,7 +16,7 @@ class NvidiaBackend(Backend):
         grid_limits=(2**31 - 1, 65_535, 65_535),
         options=("maxnreg",),
         targets={"sm_90": CompileTarget("cuda", 90, 32, 232_448, 132)},
-        hiding_environment={"CUDA_VISIBLE_DEVICES": "-1"},
+        hiding_environment={"CUDA_VISIBLE_DEVICES": NONE_VISIBLE},
         # Without this, asking whether there is a GPU starts CUDA, which no child could then use.
         fork_environment={"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
     )

@@ -12,6 +12,6 @@ class NvidiaDevice(GpuDevice):
     compile_errors = ("PTXASError",)
 
     def runtime(self) -> str:
-        if (version := loaded_version("libcudart", "cudaRuntimeGetVersion")) is None:
+        if (version := loaded_version("cudart", "cudaRuntimeGetVersion")) is None:
             return f"CUDA {torch.version.cuda} (as built)"
         return f"CUDA {version // 1000}.{version % 1000 // 10}"
