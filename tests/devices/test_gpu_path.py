@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from devices.mock_gpu import COSTS_US, TIMER_US, MockGpu
 from support import PLUGINS
 from tunecamp.adapters import Kernels
 from tunecamp.devices import NoDevice
+from tunecamp.devices.amd import spans
 from tunecamp.devices.amd.device import AmdDevice
 from tunecamp.devices.common import calibration, timers
 from tunecamp.devices.common.gpu import GpuDevice
@@ -36,6 +38,7 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(GpuDevice, "workload_elements", 16)
     monkeypatch.setattr(sys, "path", list(sys.path))
     with MockGpu(monkeypatch, getattr(request, "param", "cuda")) as gpu:
+        monkeypatch.setattr(spans, "time", SimpleNamespace(perf_counter=lambda: gpu.now_us / 1e6))
         yield gpu
     timers._streams.cache_clear()
     timers._cycles_per_us.cache_clear()
@@ -126,6 +129,16 @@ def test_hips_false_readings_reach_neither_the_samples_nor_the_count_of_calls(gp
     result = measure(worker, job)
     assert result.config.samples_us == pytest.approx([10] * 8)
     assert (result.config.reps, result.donor.reps) == (true.config.reps, true.donor.reps)
+
+
+@pytest.mark.parametrize("gpu", ["hip"], indirect=True)
+@pytest.mark.parametrize(
+    "false_us", [[1.0] * 4, [None, 0.3, 1.5, 0.3, 1.0, 1.0], [5000.0, *[None] * 7, 0.1]]
+)
+def test_neither_a_run_of_false_readings_nor_a_slow_one_lets_a_false_one_through(gpu, false_us):
+    span = started()._device.spans["eager"](lambda: None, lambda: gpu.spend(200))
+    gpu.false_spans_us = iter(false_us)
+    assert min(span.measure_us() for _ in range(4)) == 200 + TIMER_US
 
 
 @pytest.mark.parametrize("megahertz", [25, 100, 2000])

@@ -5,6 +5,7 @@ Such a reading would make a config look best, or make a calibration put a thousa
 graph. A span repeats the same work each time, so a false reading stands out from the others.
 """
 
+import statistics
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -12,8 +13,8 @@ from collections.abc import Mapping
 from tunecamp.devices.common.device import Call, Span
 
 _LEAST_SHARE = 1 / 4
-"""A reading under this share of the usual one is false. A card's idle modes differ by about two."""
-_LEAST_READINGS = 3
+"""A reading under this share of the others is false. A card's idle modes differ by about two."""
+_LEAST_READINGS = 5
 _KEPT_READINGS = 9
 _MOST_ATTEMPTS = 8
 
@@ -29,22 +30,22 @@ class CheckedSpan:
         self.host_bound = False
 
     def measure_us(self) -> float:
-        """If no attempt can be believed, the last is returned, and the bench then judges it."""
+        attempts_us = []
         for _ in range(_MOST_ATTEMPTS):
             began = time.perf_counter()
-            span_us = self._span.measure_us()
+            attempts_us.append(span_us := self._span.measure_us())
             host_us = (time.perf_counter() - began) * 1e6
+            self.host_bound = self._span.host_bound
             self._readings_us.append(span_us)
-            if span_us > _LEAST_SHARE * host_us or self._is_usual(span_us):
-                break
-        self.host_bound = self._span.host_bound
-        return span_us
+            if span_us > _LEAST_SHARE * host_us or self._is_near_the_longest(span_us):
+                return span_us
+        # Either one reading was far too long, or the timer is broken, which the bench will notice.
+        return statistics.median(attempts_us)
 
-    def _is_usual(self, span_us: float) -> bool:
-        ordered = sorted(self._readings_us)
-        # False readings are always too low, so the usual one is taken from above the median.
-        usual_us = ordered[2 * len(ordered) // 3]
-        return len(ordered) >= _LEAST_READINGS and span_us > max(0.0, _LEAST_SHARE * usual_us)
+    def _is_near_the_longest(self, span_us: float) -> bool:
+        """False readings are always too short, so even a run of them leaves the longest true."""
+        readings_us = self._readings_us
+        return len(readings_us) >= _LEAST_READINGS and span_us > _LEAST_SHARE * max(0, *readings_us)
 
 
 def checked(spans: Mapping[str, type[Span]]) -> dict[str, type[Span]]:
