@@ -81,7 +81,8 @@ def test_the_demo_runs_with_no_warning_and_no_failed_config(tmp_path):
     done = tunecamp(tmp_path, "run", "--device", "cpu")
     assert done.returncode == 0, done.stderr
     assert "Audit passed" in done.stdout
-    assert "warning" not in (done.stdout + done.stderr).lower()
+    # The summary counts the campaign's own warnings. Those of Python and Triton go to stderr.
+    assert "warning" not in done.stderr.lower() and "leaked" not in done.stderr
     records = Records(tmp_path / "records/demo-cpu")
     assert records.state.tuning.identity.triton == triton.__version__
     assert {row.status for row in records.measurements.rows(())} - {"disturbed"} == {"ok"}

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -37,12 +37,16 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
-def journal_rows(records):
-    try:
+def stored_rows(records):
+    """The rows in the journal, and those that the end of a stage has moved out of it."""
+    found = set()
+    with suppress(FileNotFoundError, PermissionError):
         lines = (records / "journal.jsonl").read_bytes().split(b"\n")[:-1]
-    except FileNotFoundError:
-        return set()
-    return {(row["number"], row["at"]) for row in map(json.loads, lines)}
+        found |= {(row["number"], row["at"]) for row in map(json.loads, lines)}
+    with suppress(FileNotFoundError, PermissionError):
+        rows = pd.read_parquet(records / "measurements.parquet")
+        found |= set(zip(rows.number, rows["at"], strict=True))
+    return found
 
 
 def test_the_demo_keeps_a_second_run_out_and_resumes_after_it_is_killed(home):
@@ -50,7 +54,7 @@ def test_the_demo_keeps_a_second_run_out_and_resumes_after_it_is_killed(home):
     words = ("run", "--device", "cpu", "--records", str(records))
     with subprocess.Popen([*TUNECAMP, *words], cwd=home) as first:
         try:
-            wait_until(lambda: first.poll() is not None or len(journal_rows(records)) >= 3, 300)
+            wait_until(lambda: first.poll() is not None or len(stored_rows(records)) >= 3, 300)
             second = answer(home, *words, code=3)
             assert first.poll() is None
             family = psutil.Process(first.pid).children(recursive=True)
@@ -60,12 +64,12 @@ def test_the_demo_keeps_a_second_run_out_and_resumes_after_it_is_killed(home):
     wait_until(lambda: not any(alive(process.pid) for process in family), 30)
     assert family and not list(home.glob("temp/tunecamp-*/"))
 
-    kept = journal_rows(records)
+    kept = stored_rows(records)
     result = answer(home, *words)
     assert (result["audit"]["ok"], result["audit"]["entries"]) == (True, 7)
     assert result["statuses"].keys() == {"ok"}
+    assert kept and kept < stored_rows(records)
     rows = pd.read_parquet(records / "measurements.parquet")
-    assert kept and kept <= set(zip(rows.number, rows["at"], strict=True))
     assert not rows.duplicated(["stage", "family", "problem", "config", "repeat", "serial"]).any()
     assert "<svg" in Path(result["html"]).read_text(encoding="utf-8")
     # A reviewer on another system must find the same bytes under the same paths.

@@ -46,7 +46,7 @@ class ModelConfig:
             if type(value) is not int or not 0 <= value <= MAX_SIZE:
                 raise self.fault(
                     f"'{key}' must be one whole number up to {MAX_SIZE:,}, not {value!r:.60}.",
-                    "Put the model's size there. If its layers differ, make a copy of the file "
+                    "Put the model's size there. If layers differ, make a copy of the file "
                     "for each size.",
                 )
             if value:
