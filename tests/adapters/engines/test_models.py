@@ -62,6 +62,12 @@ NEMOTRON = QWEN | {
     "time_step_limit": [0.0, float("inf")],
 }
 
+DEEPSEEK_V32 = DEEPSEEK | {"architectures": ["DeepseekV32ForCausalLM"]}
+GLM_VISION = {
+    "architectures": ["Glm4vMoeForConditionalGeneration"],
+    "text_config": QWEN | {"n_shared_experts": 1},
+}
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -91,6 +97,8 @@ def compressed(weights, inputs=None):
         (DEEPSEEK, {"tp": 8}, (256, 256, 7168, 8)),
         (DEEPSEEK, {"engine": "sglang", "tp": 8}, (257, 256, 7168, 9)),
         (DEEPSEEK, {"engine": "sglang", "tp": 8, "ep": 8}, (32, 2048, 7168, 8)),
+        (DEEPSEEK_V32, {"engine": "sglang", "tp": 8}, (256, 256, 7168, 8)),
+        (GLM_VISION, {"engine": "sglang"}, (129, 768, 2048, 9)),
         (MIXTRAL, {"tp": 2}, (8, 7168, 4096, 2)),
         (DBRX, {"tp": 8}, (16, 1344, 6144, 4)),
         (HUNYUAN, {}, (64, 3072, 4096, 8)),

@@ -94,11 +94,12 @@ def _fused_shared_experts(config: ModelConfig, experts: int, model: ServedModel)
     name, shared = config.architecture, config.size(*_SHARED)
     if model.ep > 1:
         return 0
-    if name in ("DeepseekV3ForCausalLM", "DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM"):
+    # SGLang compares the architecture's exact name, so DeepseekV32ForCausalLM is not among these.
+    if name in ("DeepseekV3ForCausalLM", "GlmMoeDsaForCausalLM"):
         return int(experts == 256 and shared == 1)
     if name == "Qwen3NextForCausalLM":
         return int(config.size("shared_expert_intermediate_size") == config.size(*_INTERMEDIATE))
-    return shared if name.startswith(("Glm4Moe", "MiniMaxM3")) else 0
+    return shared if name.startswith(("Glm4Moe", "Glm4vMoe", "MiniMaxM3")) else 0
 
 
 def _linear_layers(config: ModelConfig, tp: int, *, shared: bool) -> Iterator[tuple[int, int]]:
