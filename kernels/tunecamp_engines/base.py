@@ -37,7 +37,7 @@ class EngineFamily(Family):
             for file in sorted(self._folder.rglob("*.json"), reverse=True)
             if same_formats.fullmatch(file.name.replace(" ", "").replace("_down.", "."))
         ]
-        self.tiles = Tiles(engine.gpu, block_shape, self._shipped)
+        self.tiles = Tiles(engine.gpu, options["fp8"], block_shape, self._shipped)
         self.space = self.tiles.grid
 
     def current_tables(self, device: str) -> Sequence[CurrentTable]:
@@ -91,7 +91,7 @@ class EngineFamily(Family):
         found: dict[str, Config] = {}
         for file in (file for file in self._shipped if file.name.startswith(prefix)):
             if table := entries_of(file):
-                config = table[min(table, key=lambda m: abs(m - tokens))]
+                config = self.tiles.within_block(table[min(table, key=lambda m: abs(m - tokens))])
                 if all(config.get(name) in values for name, values in self.tiles.grid.items()):
                     tile = {name: config[name] for name in self.tiles.grid}
                     found.setdefault(str(tile | {GROUP: 0}), tile)

@@ -48,7 +48,11 @@ class BlockGemm(EngineFamily):
 
     def skip(self, problem: Problem, config: Config) -> str | None:
         switches = ("SPLIT_K", "SWAP_AB") if self.engine.splits_dense_k else ()
-        return self.tiles.objection(config, switches)
+        if objection := self.tiles.objection(config, switches):
+            return objection
+        if self.engine.raises_dense_k and config[K] < problem.shape.block_k:
+            return f"the engine would raise {K} to the size of the quantisation block"
+        return None
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
         layer = Layer.of(problem)

@@ -31,6 +31,7 @@ class Gpu:
     arch: int | str = 0
     present: bool = False
     """Whether this process can see it. One that only compiles for it cannot."""
+    shared_bytes: int = 0
 
     @classmethod
     def current(cls) -> Gpu:
@@ -38,7 +39,9 @@ class Gpu:
             return cls()
         driver = triton.runtime.driver.active
         target = driver.get_current_target()
-        return cls(target.backend, target.arch, driver.get_active_torch_device().type != "meta")
+        present = driver.get_active_torch_device().type != "meta"
+        properties = driver.utils.get_device_properties(driver.get_current_device())
+        return cls(target.backend, target.arch, present, properties["max_shared_mem"])
 
     @property
     def capability(self) -> int:
@@ -127,6 +130,11 @@ class Engine(ABC):
     @property
     def splits_dense_k(self) -> bool:
         """Whether the block-FP8 GEMM takes `SPLIT_K` and `SWAP_AB` on this GPU."""
+        return False
+
+    @property
+    def raises_dense_k(self) -> bool:
+        """Whether the block-FP8 GEMM's loader raises `BLOCK_SIZE_K` to the quantisation block."""
         return False
 
     def load_dense(self, layer: Layer) -> Mapping[int, Config] | None:

@@ -89,6 +89,10 @@ class Sglang(Engine):
     def splits_dense_k(self) -> bool:
         return self.gpu.capability == 90
 
+    @property
+    def raises_dense_k(self) -> bool:
+        return self.gpu.backend == "hip"
+
     def run_layer(self, call: LayerCall, first: Config, second: Config | None) -> None:
         layer, tensors, options = call.layer, call.tensors, launcher_options(call.layer)
         formats = {name: value for name, value in options.items() if name != "compute_type"}

@@ -50,9 +50,12 @@ _POPULAR = 6
 class Tiles:
     """The configs that suit one GPU and one quantisation block."""
 
-    def __init__(self, gpu: Gpu, block_shape: Sequence[int], shipped: Iterable[Path]) -> None:
+    def __init__(
+        self, gpu: Gpu, fp8: bool, block_shape: Sequence[int], shipped: Iterable[Path]
+    ) -> None:
         """`shipped` are the engine's tables for the same number formats, on any card."""
         self._amd = gpu.backend == "hip"
+        self._gpu, self._element_bytes = gpu, 1 if fp8 else 2
         self.grid = dict(_AMD_GRID if self._amd else _NVIDIA_GRID)
         self._block_k = block_shape[1] if block_shape else None
         if self._block_k:
@@ -78,12 +81,29 @@ class Tiles:
         threads = config.get(WARPS, 4) * (64 if self._amd else 32)
         if config[M] * config[N] >= _REGISTERS * threads * (2 if self._amd else 1):
             return "its accumulator alone would fill the registers"
+        # On NVIDIA, Triton keeps both operands' tiles in shared memory for all stages but one, or
+        # for all of them. Tiles that are far too large would also take longest to compile.
+        stages = config.get(STAGES, 3)
+        if self._gpu.backend == "cuda" and type(stages) is int:
+            stage_bytes = (config[M] + config[N]) * config[K] * self._element_bytes
+            if (stages - 1) * stage_bytes > self._gpu.shared_bytes:
+                return "its stages would not fit in shared memory"
         return None
 
+    def within_block(self, config: Config) -> dict[str, Any]:
+        """The config with a `BLOCK_SIZE_K` that is no deeper than the quantisation block.
+
+        Many of vLLM's MoE entries have a deeper one, which its launcher cuts down in the same way.
+        """
+        if self._block_k and config.get(K, 0) > self._block_k:
+            return {**config, K: self._block_k}
+        return dict(config)
+
     def complete(self, config: Config) -> dict[str, Any]:
-        """The config with Triton's defaults written out, as the engines' tables have them."""
+        """The config as it is launched, with Triton's defaults written out."""
         defaults = {WARPS: 4, STAGES: 2 if self._amd else 3}
-        return {**config, **{name: config.get(name, value) for name, value in defaults.items()}}
+        written_out = {name: config.get(name, value) for name, value in defaults.items()}
+        return self.within_block(config) | written_out
 
     def heights(self, layer: Layer) -> list[int]:
         """The values of BLOCK_SIZE_M around the number of tokens that an expert gets."""
@@ -124,7 +144,7 @@ class Tiles:
         counts: dict[int, Counter[tuple[int, ...]]] = defaultdict(Counter)
         vendor = "device_name=AMD" if self._amd else "device_name=NVIDIA"
         for file in sorted(file for file in self._shipped if vendor in file.name):
-            for config in entries_of(file).values():
+            for config in map(self.within_block, entries_of(file).values()):
                 if all(config.get(name) in self.grid[name] for name in (M, N, K, WARPS, STAGES)):
                     counts[config[M]][config[N], config[K], config[WARPS], config[STAGES]] += 1
         return counts

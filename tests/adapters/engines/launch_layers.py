@@ -115,6 +115,30 @@ def compile_for_hopper(engine):
             for source in sources
         ]
         found[f"{name} candidates"] = [c for c in nearby if not family.skip(problem, c)]
+    return found | limits(engine)
+
+
+def limits(engine):
+    """What the families make of tiles that the card or the engine would not take as they are."""
+    hopper, found = TARGETS["sm_90"], {}
+    with standing_in(hopper):
+        family, problem = family_and_problem(engine, HOPPER, 64)
+    too_deep = HOPPER_TILE | {"BLOCK_SIZE_K": 256}
+    found["beside a tile that is too deep"] = [
+        config
+        for config in family.neighbours(problem, too_deep)
+        if not family.skip(problem, config)
+    ]
+    large = HOPPER_TILE | {"BLOCK_SIZE_N": 256, "num_warps": 8}
+    found["stages"] = {n: family.skip(problem, large | {"num_stages": n}) for n in (7, 8)}
+    tensors = family.inputs(problem, torch.device("meta"))
+    launch = partial(family.launch, problem, tensors, large | {"num_stages": 8})
+    needed = min(each.kernel.metadata.shared for each in replay(launch, hopper, compile=True))
+    found["eight stages fit"] = needed <= hopper.shared_bytes
+    for target in ("sm_90", "gfx942"):
+        with standing_in(TARGETS[target]):
+            family, problem = family_and_problem(engine, HOPPER, 64, dense=True)
+        found[f"shallow dense tile on {target}"] = family.skip(problem, TILE)
     return found
 
 

@@ -50,3 +50,13 @@ def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, 
     assert any(first["BLOCK_SIZE_N"] != second["BLOCK_SIZE_N"] for first, second in separate)
     assert {bool(second and second.get("USE_TMA")) for _, second in pairs} == {False, True}
     assert any("SPLIT_K" in config for config in found["dense candidates"]) == (engine == "sglang")
+
+    # vLLM ships such tiles, and the climb must be able to start from them.
+    beside = found["beside a tile that is too deep"]
+    assert {config["BLOCK_SIZE_N"] for config in beside} >= {32, 64, 128}
+    assert len({config["num_stages"] for config in beside}) >= 3
+    assert found["stages"] == {"7": None, "8": "its stages would not fit in shared memory"}
+    assert not found["eight stages fit"]
+    # On AMD, SGLang's loader would replace this tile with one that was never measured.
+    assert not found["shallow dense tile on sm_90"]
+    assert bool(found["shallow dense tile on gfx942"]) == (engine == "sglang")
