@@ -3,7 +3,9 @@
     python benchmarks/moe.py ENGINE MODEL FOLDER campaign afresh exhaustive script
 
 ENGINE is sglang or vllm, installed or made importable by engine_stand_ins.py. MODEL is a model's
-config.json, or one of the layers named below. Steps resume from FOLDER, and `campaign` comes first.
+config.json, or one of the layers named below. `campaign` comes first, and the other steps
+use its records in FOLDER. All but `script` share the compile cache FOLDER/cache, which grows to
+gigabytes. `exhaustive` takes longest, and resumes if it was interrupted.
 
 campaign    runs `init` and `run` from an empty compile cache, and times them.
 afresh      times what the engine looks up with and without the new tables, at every key and between
@@ -21,6 +23,7 @@ import json
 import logging
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -50,9 +53,10 @@ LAYERS: dict[str, dict[str, Any]] = {
     # Neither engine ships a table for this layer on an H100 or H200.
     "e96-n640": _QWEN | {"num_experts": 96, "moe_intermediate_size": 640, "num_experts_per_tok": 6},
 }
+_CACHE, _RESULT = "cache", "result.json"
 _ROUTINGS = 12
 _ROUNDS = 15
-_SCRIPT_SAMPLE = 8
+_SCRIPT_SAMPLE = 10
 _SCRIPT_REPLAYS = 15
 """The scripts capture ten calls in a graph, and replay it five times to warm up and ten to time."""
 
@@ -68,19 +72,18 @@ class Benchmark:
         model = Path(self._model)
         if self._model in LAYERS:
             (model := self._folder / "config.json").write_text(json.dumps(LAYERS[self._model]))
-        if (self._folder / "records").exists():
-            sys.exit(f"{self._folder} has records, and a resumed campaign would look fast")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            began = time.monotonic()
-            if not self._file.exists():
-                chosen = "--engine", self._engine, "--model", model, "--families", "fused_moe"
-                _tunecamp("init", self._file, *chosen)
-            records = "--records", self._folder / "records"
-            result = _tunecamp("run", self._file, *records, TRITON_CACHE_DIR=cache)
-            took_s = time.monotonic() - began
-            binaries = sum(path.suffix in (".cubin", ".hsaco") for path in Path(cache).glob("*/*"))
-        (self._folder / "result.json").write_text(json.dumps(result, indent=2))
-        stored = Records(self._folder / "records")
+        cache, records = self._folder / _CACHE, self._folder / "records"
+        if records.exists() or cache.exists():
+            sys.exit(f"{self._folder} has records or a cache, so the campaign would look fast")
+        began = time.monotonic()
+        if not self._file.exists():
+            chosen = "--engine", self._engine, "--model", model, "--families", "fused_moe"
+            _tunecamp("init", self._file, *chosen)
+        result = _tunecamp("run", self._file, "--records", records)
+        took_s = time.monotonic() - began
+        binaries = sum(path.suffix in (".cubin", ".hsaco") for path in cache.glob("*/*"))
+        (self._folder / _RESULT).write_text(json.dumps(result, indent=2))
+        stored = Records(records)
         unmeasured = sum(
             bool(e.unmeasured or stored.state.pick(e).unmeasured) for e in stored.state.entries
         )
@@ -98,8 +101,13 @@ class Benchmark:
     def afresh(self) -> bool:
         from tunecamp_engines.layer import Layer
 
-        keys = sorted(int(e.key or 0) for e in self._records.state.entries if e.choose)
-        between = {(2 * low + high) // 3 for low, high in itertools.pairwise(keys)}
+        keys = self._keys
+        # Each key serves one size below it and one above it.
+        between = {
+            low + thirds * (high - low) // 3
+            for low, high in itertools.pairwise(keys)
+            for thirds in (1, 2)
+        }
         engine, gains, controls = self._family.engine, {}, list[float]()
         serve = self._folder / "records/serve/moe"
 
@@ -131,7 +139,10 @@ class Benchmark:
         return min(gains.values()) >= 1 - MOST_LOSS
 
     def exhaustive(self) -> bool:
+        if unknown := sorted({*self._sizes} - {*self._keys}):
+            sys.exit(f"The campaign did not search M={unknown[0]}; give --sizes from {self._keys}")
         file, text = self._folder / "exhaustive.toml", self._file.read_text()
+        text = re.sub(r"(?m)^batch_sizes\b.*\n", "", text)
         text = text.replace('"climb"', '"exhaustive"\nfinalists = 12')
         file.write_text(text.replace("[options]\n", f"[options]\nbatch_sizes = {self._sizes}\n"))
         _tunecamp("sweep", file, "--records", self._folder / "exhaustive")
@@ -145,24 +156,23 @@ class Benchmark:
     def script(self) -> bool:
         import triton
 
-        from tunecamp_engines.base import BATCH_SIZES
+        from tunecamp_engines import base
 
         grid = self._family.space
         configs = [dict(zip(grid, v, strict=True)) for v in itertools.product(*grid.values())]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             os.environ["TRITON_CACHE_DIR"] = cache
-            inputs = [(p := self._problem(m), self._inputs(p)) for m in BATCH_SIZES]
+            inputs = [(p := self._problem(m), self._inputs(p)) for m in base.BATCH_SIZES]
             self._family.launch(inputs[0][0], dict(inputs[0][1]), configs[0])  # One-time costs.
             began = time.monotonic()
-            for done, config in enumerate(random.Random(0).sample(configs[1:], _SCRIPT_SAMPLE), 1):
+            for done, config in enumerate(_sample(configs[1:]), 1):
                 for problem, tensors in inputs:
                     with suppress(triton.OutOfResources):
                         replay = self._graph(problem, [dict(tensors)] * 10, config)
                         for _ in range(_SCRIPT_REPLAYS):
                             replay()
-                print(f"{done} configs in {time.monotonic() - began:.1f} s", flush=True)
+                print(f"{done} configs in {time.monotonic() - began:.1f} s")
             each_s = (time.monotonic() - began) / _SCRIPT_SAMPLE
-            del os.environ["TRITON_CACHE_DIR"]
         print(
             f"An estimate, from {_SCRIPT_SAMPLE} configs at {each_s:.1f} s each: the script's "
             f"{len(configs):,} configs would take {each_s * len(configs) / 60:.0f} minutes on one "
@@ -173,6 +183,12 @@ class Benchmark:
     @cached_property
     def _records(self) -> Records:
         return Records(self._folder / "records")
+
+    @property
+    def _keys(self) -> list[int]:
+        """The batch sizes that the campaign searched."""
+        entries = self._records.state.entries
+        return sorted(int(e.key or 0) for e in entries if e.choose and e.family == "fused_moe")
 
     @cached_property
     def _family(self) -> Any:
@@ -241,6 +257,18 @@ class Benchmark:
         return list(map(statistics.median, samples))
 
 
+def _sample(configs: Sequence[Config]) -> list[Config]:
+    """Configs at even steps from the smallest accumulator for each warp to the largest.
+
+    The largest spill, and take ten times as long as the rest. A plain random sample that held one
+    too many of those would double the estimate.
+    """
+    ordered = random.Random(0).sample(configs, len(configs))
+    ordered.sort(key=lambda each: each["BLOCK_SIZE_M"] * each["BLOCK_SIZE_N"] / each["num_warps"])
+    step = len(ordered) / _SCRIPT_SAMPLE
+    return [ordered[int((index + 0.5) * step)] for index in range(_SCRIPT_SAMPLE)]
+
+
 def _best(records: Records, m: int) -> Config:
     """The config that was fastest at this key in the finals, whatever the rule made of it."""
     entry = next(e for e in records.state.entries if e.key == str(m) and e.family == "fused_moe")
@@ -249,11 +277,9 @@ def _best(records: Records, m: int) -> Config:
     return dict(json.loads(max(gains, key=gains.__getitem__)))
 
 
-def _tunecamp(*words: object, **environment: str) -> dict[str, Any]:
+def _tunecamp(*words: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "tunecamp", *map(str, words), "--json"]
-    done = subprocess.run(
-        command, stdout=subprocess.PIPE, env=os.environ | environment, check=False
-    )
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         sys.exit(done.returncode)  # It has said why.
     return dict(json.loads(done.stdout))
@@ -269,12 +295,22 @@ def main() -> None:
     parser.add_argument("steps", nargs="+", choices=["campaign", "afresh", "exhaustive", "script"])
     parser.add_argument("--sizes", type=int, nargs="+", default=[16, 256, 2048])
     arguments = parser.parse_args()
-    if arguments.steps[0] != "campaign" and not (arguments.folder / "records").is_dir():
-        parser.error(f"{arguments.folder} has no records: run the step 'campaign' first")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    benchmark = Benchmark(arguments.engine, arguments.model, arguments.folder, arguments.sizes)
-    met = [getattr(benchmark, step)() for step in arguments.steps]
-    sys.exit(not all(met))
+    engine, model, folder = arguments.engine, arguments.model, arguments.folder.resolve()
+    if len(arguments.steps) > 1:
+        # Each step gets a process of its own. One that kept the GPU open would count as a
+        # disturbance in the next sweep, and its compiled kernels would shorten the script's time.
+        command = [sys.executable, sys.argv[0], engine, model, str(folder)]
+        sizes = ["--sizes", *map(str, arguments.sizes)]
+        codes = [subprocess.call([*command, step, *sizes]) for step in arguments.steps]
+        sys.exit(any(codes))
+    (step,) = arguments.steps
+    if step != "campaign" and not (folder / _RESULT).exists():
+        sys.exit(f"{folder} has no finished campaign: run the step 'campaign' first")
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["TRITON_CACHE_DIR"] = str(folder / _CACHE)
+    # What has been printed must survive a time limit that kills this process.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.exit(not getattr(Benchmark(engine, model, folder, arguments.sizes), step)())
 
 
 if __name__ == "__main__":
