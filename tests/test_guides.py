@@ -47,6 +47,9 @@ def test_porting_tables(tmp_path):
         else:
             run(tmp_path, words)
     assert "Stack other: Triton 9.9" in (tmp_path / "records/port/report.md").read_text()
+    assert "AITER" not in (tmp_path / "records/port/report.md").read_text()
+    budgeted = run(tmp_path, ["tunecamp", "run", "port.toml", "--dry-run", "--budget", "10m"])
+    assert "up to its budget of 10 min" in budgeted
     check = "tunecamp audit-donor library/configs/cpu-interpreter --records records/port"
     assert "Audit passed" in run(tmp_path, check.split())
 

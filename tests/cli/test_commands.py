@@ -69,7 +69,7 @@ def finished(tmp_path_factory):
     path = campaign(folder, QUICK + '[stacks.other]\nenv = { PYTHONPATH = "site" }')
     documents = [answer(folder, "sweep", path.name, *CPU)]
     early = tunecamp(folder, "emit-tables", path.name)
-    documents.append(follow(folder, documents[-1], *CPU))
+    documents.append(follow(folder, documents[-1]))
     documents.append(follow(folder, documents[-1]))
     documents.append(follow(folder, documents[-1]))
     return folder, documents, early

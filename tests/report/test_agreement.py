@@ -18,9 +18,10 @@ from campaign.test_other_tables import listing
 from campaign.test_routing import routed, routing_card, simulation, wins_at
 from search.test_choice import campaign as cross_checked
 from simulation import DONOR, PINS, Card, SimulatedRunner, Simulation, tiles
-from support import write_donor
+from support import answer, write_donor
 from tunecamp.campaign.file import Campaign
 from tunecamp.cli.main import app
+from tunecamp.errors import CheckError
 
 pytestmark = pytest.mark.slow
 
@@ -129,3 +130,9 @@ def test_the_commands_for_rechecking_name_the_rule_and_pass(finished, tmp_path, 
     if rule["name"] == "strict" and "as fast as before" in joined(finished[1]):
         bare = shlex.split(audit.split(" --controls")[0])[1:]
         assert CliRunner().invoke(app, bare).exit_code == 1
+
+
+def test_the_next_command_for_an_entry_with_no_working_config_explains_it(tmp_path):
+    with pytest.raises(CheckError):
+        Simulation(tmp_path, Card(lambda *_: "wrong_result")).sweep()
+    assert answer(tmp_path, "status")["next"] == "tunecamp explain --records records/trial"

@@ -42,6 +42,8 @@ class Estimate:
     sweep_s: float
     confirm_s: float
     notes: list[str]
+    budgeted: bool
+    """Whether `sweep_s` is a budget, which a search that runs out of configs does not use up."""
 
 
 def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Estimate:
@@ -74,7 +76,8 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     cases = sum(len(e.hold) for e in entries if contents.widen or not (e.cross_checked and e.new))
     each_stack = cases * contents.rule.repeats + min(cases, len(BANDS)) * contents.rule.controls
     confirm_s = stacks * (_START_S + each_stack * _COMPARISON_S)
-    return Estimate(families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes)
+    times_s = budget_s or sweep_s, confirm_s
+    return Estimate(families, stacks, stacks * each_stack, *times_s, notes, bool(budget_s))
 
 
 def _max_configs(

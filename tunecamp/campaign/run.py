@@ -102,7 +102,8 @@ def mismatch(first: Runner, second: Runner) -> tuple[str, str] | None:
     if ours.fingerprint == theirs.fingerprint:
         return (
             f"are the same software ({ours}), so one cannot check the other.",
-            "Give each its own torch or Triton; check `python` and PYTHONPATH.",
+            "Give each its own torch or Triton. Check that its `python`, and the folders on its "
+            "PYTHONPATH, exist and hold the other release.",
         )
     if ours.device != theirs.device:
         return (

@@ -17,6 +17,7 @@ from tunecamp.campaign.results import Results
 from tunecamp.campaign.source import edit_since_tuning
 from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
+from tunecamp.devices import device_names
 from tunecamp.errors import InputError
 from tunecamp.render.document import Block, Bullets, Commands, Styled
 from tunecamp.report import output
@@ -159,8 +160,15 @@ def _next_command(results: Results, campaign: Path | None) -> str:
     stage, folder = results.next_stage, results.records.folder
     if stage == "audit-donor":
         return audit_command(results, folder)
-    named = [campaign or "CAMPAIGN"] if campaign or stage != "emit-tables" else []
-    return shlex.join(map(str, ["tunecamp", stage, *named, "--records", folder]))
+    if stage != "sweep" and any(verdict.status == "unresolved" for verdict in results.verdicts):
+        stage = "explain"  # No later stage can write tables, so the failures come first.
+    measures, backend = (
+        stage in ("sweep", "confirm", "route"),
+        results.state.tuning.identity.backend,
+    )
+    named = [campaign or "CAMPAIGN"] if campaign or measures else []
+    device = ["--device", backend] if measures and backend in device_names() else []
+    return shlex.join(map(str, ["tunecamp", stage, *named, "--records", folder, *device]))
 
 
 def _detail_command(campaign: Path | None, records: Records, verbose: bool = False) -> str | None:

@@ -140,8 +140,8 @@ def _failures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         how = " or ".join(words for status, words in _UNSAFE_WORDS.items() if status in unsafe)
         yield (
             f"In {counted(sum(unsafe.values()), 'measurement')}, a config {how}.",
-            "The search passes over such configs, but the kernel may have a bug. `tunecamp explain "
-            "--entry` lists the configs that failed for an entry.",
+            "The search passes over such configs, but the kernel may have a bug. The explain "
+            "command lists the configs that failed for the entry that --entry names.",
         )
 
 
@@ -161,5 +161,5 @@ def _gaps(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if count := reasons.get("not_measured", 0) + reasons.get("too_few_controls", 0):
         yield (
             f"Measurements are lacking for {counted(count, 'entry', 'entries')}.",
-            "The old config is kept, and `tunecamp explain --entry` gives the cause.",
+            "The old config is kept, and the explain command gives the cause for each entry.",
         )

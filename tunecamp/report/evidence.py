@@ -61,8 +61,11 @@ def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
 
 def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
     """Shows how the candidate fared against the donor, and which configs failed in the sweep."""
-    yield f"old config  {config_text(entry['donor'])}"
-    yield f"candidate   {config_text(entry.get('candidate'))}"
+    if entry["reason"] == "fastest_listed":  # It had no old config, and takes the one chosen.
+        yield f"config      {config_text(entry['donor'])}"
+    else:
+        yield f"old config  {config_text(entry['donor'])}"
+        yield f"candidate   {config_text(entry.get('candidate'))}"
     bar = (
         f" The bar, which the gain had to reach, was {number(entry['bar'])}."
         if "bar" in entry

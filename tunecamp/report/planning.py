@@ -33,7 +33,8 @@ def expected_work(work: Estimate) -> Iterator[Block]:
     yield ""
     yield from filter(only_informs, work.notes)
     yield from (Styled(text, "warning") for each in grouped(work.notes) for text in each.paragraphs)
-    yield f"The sweep will take about {duration(work.sweep_s)}."
+    how_long = "up to its budget of" if work.budgeted else "about"
+    yield f"The sweep will take {how_long} {duration(work.sweep_s)}."
     yield (
         f"Confirming will take about {duration(work.confirm_s)}, for {work.comparisons:,} "
         f"comparisons and controls on {counted(work.stacks, 'stack')}."

@@ -54,7 +54,8 @@ class SameLaunches:
         if len(unaffected) < len(self._as_donor) and (ignored := self._without_effect()):
             yield (
                 f"In {self._family}, configs that differ only in {' or '.join(ignored)} ran the "
-                f"same binary with the same grid, so that value is not tuned. {ADVICE}"
+                f"same binary with the same grid, so that value is not tuned. That is harmless if "
+                f"the kernel limits it to the problem's size. {ADVICE}"
             )
 
     def _without_effect(self) -> Sequence[str]:

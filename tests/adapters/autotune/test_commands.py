@@ -122,6 +122,16 @@ def test_the_campaign_passes_its_audit_and_names_what_does_not_ship(folder, tune
     assert "no layout of the results has a majority" in note and "do not ship" not in note
 
 
+def test_the_records_alone_explain_the_choice_and_raise_no_false_alarm(folder, tuned):
+    """The working folder holds `calls`, as the capture itself does, and must not pass for it."""
+    records = ("--records", "records/calls")
+    assert not answer(folder, "status", *records)["kernels_changed"]
+    entries = answer(folder, "explain", *records)["entries"]
+    chosen = next(each for each in entries if each["reason"] == "fastest_listed")
+    shown = tunecamp(folder, "explain", *records, "--entry", chosen["entry"]).stdout
+    assert "\nconfig      BLOCK=" in shown and "old config" not in shown
+
+
 def test_no_captured_value_or_path_enters_the_records(folder, tuned):
     secret = 1234.5677490234375  # What train.py fills one tensor with.
     assert any(struct.pack("f", secret) * 4 in data for data in snapshot(folder / "calls").values())

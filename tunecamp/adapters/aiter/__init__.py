@@ -72,8 +72,9 @@ class Aiter(Adapter):
         return read_back(kernels.checkout or "", folder, arch, *stack())
 
     def recognises(self, donor: TableSet) -> bool:
-        formats = {table.format for table in donor.tables.values()}
-        return bool(formats & {CONV_FORMAT, GEMM_FORMAT} and re.match(r"gfx[0-9]", donor.arch))
+        # Users' own kernels have tables in the format of the convolutions too.
+        ours = any(is_conv(t.family) or t.format == GEMM_FORMAT for t in donor.tables.values())
+        return ours and bool(re.match(r"gfx[0-9]", donor.arch))
 
     def notes(self, donor: TableSet, arch: str) -> list[str]:
         layout = (

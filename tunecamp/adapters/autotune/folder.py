@@ -151,7 +151,8 @@ class CaptureFolder:
         _write(ignore, _IGNORE_ALL)
 
     def call_files(self) -> list[Path]:
-        return sorted(self.path.glob("calls/*/[0-9]*.json"))
+        # In the parent of a capture that is named `calls`, the pattern finds that capture's logs.
+        return sorted(path for path in self.path.glob("calls/*/*.json") if path.stem.isdigit())
 
     def calls(self) -> list[CapturedCall]:
         return [_read(CapturedCall, file) for file in self.call_files()]
