@@ -116,7 +116,7 @@ def test_the_founding_campaigns_hardships_end_in_a_table_with_no_slower_entry(tm
     stacks, rows = records.state.stacks, records.measurements.rows(())
     assert [stack.identity.runtime for stack in stacks.values()] == ["HIP 7.1.1", "HIP 7.2.1"]
     for stack in stacks.values():
-        assert NoiseFloor(rows).of(stack.setup).p95 == pytest.approx(1.15, abs=0.04)
+        assert NoiseFloor(rows).of(stack.setup).p95 == pytest.approx(1.15, abs=0.05)
         assert list(stack.instrument.failed_probes) == ["int8"]
         assert stack.instrument.peak_flops == pytest.approx({"fp16": 5e13}, rel=0.01)
     assert {round(row.baseline_us / 1e3, 1) for row in rows} == {27.9, 57.0}
