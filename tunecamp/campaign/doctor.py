@@ -16,6 +16,7 @@ from tunecamp.jobs import Case, Job
 from tunecamp.judge.noise import Noise
 from tunecamp.judge.stats import row_gain
 from tunecamp.progress import Progress
+from tunecamp.runners.calibration import COMMON_DTYPES
 from tunecamp.runners.launcher import BOOT
 from tunecamp.runners.local import LocalRunner, NoDeviceError, RunnerSettings
 from tunecamp.runners.machine import LocalMachine
@@ -27,7 +28,6 @@ from tunecamp.store.state import TUNING_STACK
 PROBE = Kernels("probe", "tunecamp_probe", str(Path(BOOT).with_name("probe.py")))
 _CONFIG = {"BLOCK": 1024}
 _PATIENCE_S = 5.0
-_DTYPES = ["fp16", "bf16", "fp32", "int8"]
 _INVENTORY = str(Path(BOOT).with_name("inventory.py"))
 _INVENTORY_S = 120.0
 _CONTROL_FIELDS = ("problem", "status", "reason", "reps", "samples_us", "donor_samples_us")
@@ -125,7 +125,7 @@ def _examine(
     rule: Rule,
     progress: Progress,
 ) -> None:
-    with LocalMachine(RunnerSettings(PROBE, device, timing, _DTYPES), progress) as machine:
+    with LocalMachine(RunnerSettings(PROBE, device, timing, COMMON_DTYPES), progress) as machine:
         machine.start(stacks)
         runners: dict[str, LocalRunner] = {}
         for name, stack in stacks.items():

@@ -76,8 +76,9 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     cases = sum(len(e.hold) for e in entries if contents.widen or not (e.cross_checked and e.new))
     each_stack = cases * contents.rule.repeats + min(cases, len(BANDS)) * contents.rule.controls
     confirm_s = stacks * (_START_S + each_stack * _COMPARISON_S)
-    times_s = budget_s or sweep_s, confirm_s
-    return Estimate(families, stacks, stacks * each_stack, *times_s, notes, bool(budget_s))
+    return Estimate(
+        families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes, bool(budget_s)
+    )
 
 
 def _max_configs(

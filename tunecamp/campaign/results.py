@@ -34,6 +34,9 @@ from tunecamp.tables.pairs import SUFFIX, halves
 TABLES = "tables"
 MANIFEST = "manifest.json"
 
+MEASURING_STAGES = ("sweep", "confirm", "route")
+"""The values of `Results.next_stage` that need a device."""
+
 
 class Results:
     """Everything that follows from a campaign's records under one rule."""

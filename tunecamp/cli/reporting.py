@@ -13,7 +13,7 @@ from tunecamp import codec
 from tunecamp.campaign.audit import audit_with_records
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.readback import deploy, read_back
-from tunecamp.campaign.results import Results
+from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.campaign.source import edit_since_tuning
 from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
@@ -162,10 +162,7 @@ def _next_command(results: Results, campaign: Path | None) -> str:
         return audit_command(results, folder)
     if stage != "sweep" and any(verdict.status == "unresolved" for verdict in results.verdicts):
         stage = "explain"  # No later stage can write tables, so the failures come first.
-    measures, backend = (
-        stage in ("sweep", "confirm", "route"),
-        results.state.tuning.identity.backend,
-    )
+    measures, backend = stage in MEASURING_STAGES, results.state.tuning.identity.backend
     named = [campaign or "CAMPAIGN"] if campaign or measures else []
     device = ["--device", backend] if measures and backend in device_names() else []
     return shlex.join(map(str, ["tunecamp", stage, *named, "--records", folder, *device]))

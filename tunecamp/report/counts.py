@@ -35,14 +35,19 @@ _GLOSSES = {
     "unresolved": "no config works",
     "dropped": "not written",
 }
-_OTHER_STATUSES = ("pending", "unresolved", "dropped")
+
+
+def shown_statuses(summary: Mapping[str, Any]) -> list[str]:
+    """The statuses that are counted for the reader. The rarer ones count only if they occur."""
+    rarer = (status for status in ("pending", "unresolved", "dropped") if summary[status])
+    return ["tuned", "inherited", *rarer]
 
 
 def verdicts_sentence(summary: Mapping[str, Any]) -> str:
     """Says what became of the campaign's entries."""
     if not summary["entries"]:
         return "The campaign tunes no entry."
-    statuses = ["tuned", "inherited", *(status for status in _OTHER_STATUSES if summary[status])]
+    statuses = shown_statuses(summary)
     counts = listing(
         [f"{summary[status]:,} {status}{_gloss(summary, status)}" for status in statuses]
     )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Styled, TextTable
 from tunecamp.render.text import duration, number, span, tally
-from tunecamp.report.counts import outcome
+from tunecamp.report.counts import outcome, shown_statuses
 from tunecamp.store.state import TUNING_STACK
 
 _Summary: TypeAlias = Mapping[str, Any]
@@ -59,8 +59,7 @@ def families(summary: _Summary, heading: str = "Entries", most: int | None = Non
 
     If there are more than `most` families, those with the fewest tuned entries share a row.
     """
-    others = (status for status in ("pending", "unresolved", "dropped") if summary[status])
-    columns = ["entries", "tuned", "inherited", *others]
+    columns = ["entries", *shown_statuses(summary)]
     groups = list(summary["families"].items())
     if most is not None and len(groups) > most:
         groups.sort(key=lambda group: -group[1]["tuned"])

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tunecamp.campaign.changes import causes, changed_entries
-from tunecamp.campaign.results import Results
+from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.judge.routing import RoutedKey
 from tunecamp.judge.rule import bar
 from tunecamp.judge.verdict import Verdict
@@ -66,7 +66,7 @@ def _compared_with(results: Results) -> str:
 
 def _files(results: Results) -> dict[str, Any] | None:
     """Counts the entries of the new tables as the audit does, or gives None while measuring."""
-    if results.next_stage in ("sweep", "confirm", "route"):
+    if results.next_stage in MEASURING_STAGES:
         return None
     tables = results.so_far.tables
     by_cause = causes(changed_entries(results, tables, results.base or results.donor))

@@ -13,6 +13,9 @@ from tunecamp.jobs import Mode
 from tunecamp.settings import Timing
 from tunecamp.store.state import Instrument
 
+COMMON_DTYPES = ("fp16", "bf16", "fp32", "int8")
+"""The dtypes whose peak rates are worth probing when nothing names any."""
+
 
 class ProbeFailed(Exception):
     """A probe raised an error, crashed or hung. The next one runs in a new process."""

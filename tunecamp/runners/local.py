@@ -17,7 +17,7 @@ from tunecamp.devices.sensors import Sensors
 from tunecamp.errors import InputError, InternalError, MachineError, TunecampError
 from tunecamp.jobs import TORCH, Job, Reading, Result, Sensed, Status
 from tunecamp.progress import Progress
-from tunecamp.runners.calibration import ProbeFailed, calibrate
+from tunecamp.runners.calibration import COMMON_DTYPES, ProbeFailed, calibrate
 from tunecamp.runners.launcher import START_TIMEOUT_S, Launcher
 from tunecamp.runners.pool import Compiled, CompilePool, usable_cores
 from tunecamp.runners.process import Worker, WorkerError, WorkerLost
@@ -29,7 +29,6 @@ from tunecamp.worker.messages import Failure, Message, job_to_json, result_from_
 
 _MAX_GROWTH_BYTES = 768 * 2**20
 _BATCH_S = 0.2
-_COMMON_DTYPES = ("fp16", "bf16", "fp32", "int8")
 _LONG_WAIT_S = 10.0
 
 
@@ -112,7 +111,7 @@ class LocalRunner:
 
     def _common_dtypes(self) -> list[str]:
         named = {dtype for family in self.ask("families") for dtype in family["dtypes"]}
-        return [dtype for dtype in _COMMON_DTYPES if dtype in named]
+        return [dtype for dtype in COMMON_DTYPES if dtype in named]
 
     def _probe(self, question: str, **arguments: Any) -> Any:
         worker = self._timing_worker()

@@ -71,5 +71,5 @@ class ScoreModel:
         self._unexplained -= shared**2
 
     def _correlations(self, starts: Positions, ends: Positions) -> Floats:
-        correlations: Floats = np.exp(-_STEP_DECAY * self._space.distances(starts, ends))
+        correlations: Floats = np.exp(-_STEP_DECAY * self._space.steps(starts, ends, metric=True))
         return correlations

@@ -111,27 +111,22 @@ class Space:
             self._position_by_id[key] = np.array(self._position(by_id[key]), np.int32)
         return np.array([self._position_by_id[key] for key in by_id])
 
-    def steps(self, starts: Positions, ends: Positions) -> NDArray[np.int32]:
+    def steps(
+        self, starts: Positions, ends: Positions, *, metric: bool = False
+    ) -> NDArray[np.int32]:
         """The number of steps from each of some positions to each of some others.
 
-        A step changes one parameter to its next value, or adds or removes a parameter.
+        A step changes one parameter to its next value, or adds or removes a parameter. That makes
+        an absent parameter a short cut between distant values, on which no correlation between
+        configs can be built. With `metric`, it lies one step off the middle of its values instead.
         """
         ours, theirs = starts.T[:, :, None], np.ascontiguousarray(ends.T)[:, None, :]
-        each = np.minimum(np.abs(ours - theirs), self._most_steps[:, None, None])
-        total: NDArray[np.int32] = np.where((ours < 0) != (theirs < 0), 1, each).sum(axis=0)
+        most = self._most_steps[:, None, None]
+        if_present = np.minimum(np.abs(ours - theirs), most)
+        if_absent = 1 + np.abs(np.maximum(ours, theirs) - most // 2) * (most > 1) if metric else 1
+        each = np.where((ours < 0) != (theirs < 0), if_absent, if_present)
+        total: NDArray[np.int32] = each.sum(axis=0)
         return total
-
-    def distances(self, starts: Positions, ends: Positions) -> NDArray[np.int32]:
-        """Like `steps`, except that an absent parameter lies one step off the middle of its values.
-
-        If it lay one step from each of them, it would be a short cut between distant values, and
-        no correlation between configs could be built on that.
-        """
-        ours, theirs = starts.T[:, :, None], np.ascontiguousarray(ends.T)[:, None, :]
-        lengths = self._most_steps[:, None, None]
-        from_middle = np.abs(np.maximum(ours, theirs) - lengths // 2) * (lengths > 1)
-        further: NDArray[np.int32] = (from_middle * ((ours < 0) != (theirs < 0))).sum(axis=0)
-        return self.steps(starts, ends) + further
 
     def _position(self, config: Config) -> list[int]:
         """For each parameter, the index of the config's value among the space's, or -1 if absent.

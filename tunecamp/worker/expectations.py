@@ -15,7 +15,7 @@ _Inputs: TypeAlias = tuple[str, Problem, int]
 _MEMORY_SHARE = 8
 """What is kept takes at most the device's memory divided by this, with the problem in use."""
 _FEWEST_KEPT = 4
-"""A problem is kept only if this many like it would fit, which leaves room for its checksums."""
+"""A problem is kept only if this many like it would fit."""
 _UNKNOWN_MEMORY_BYTES = 2**30
 _COPIES_IN_USE = 8
 """Checking and timing a problem takes up to this many times the size of its tensors."""
@@ -30,8 +30,7 @@ class Expectations:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        memory_bytes = device.identify().get("memory_bytes", _UNKNOWN_MEMORY_BYTES)
-        self._most_bytes = memory_bytes // _MEMORY_SHARE
+        self._most_bytes = (device.memory_bytes() or _UNKNOWN_MEMORY_BYTES) // _MEMORY_SHARE
         self._kept: dict[_Inputs, tuple[Expectation, list[int], int]] = {}
         """Each expectation with its checksums and its size in bytes."""
         self._current: tuple[_Inputs, Expectation] | None = None

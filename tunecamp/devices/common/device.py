@@ -73,6 +73,10 @@ class Device(ABC):
         The result must be equal in every process, so each argument is passed through `plain`.
         """
 
+    def memory_bytes(self) -> int:
+        """Returns the size of the device's memory, or 0 if that is unknown."""
+        return 0
+
     def l2_bytes(self) -> int:
         """Returns the size of the last-level cache, or 0 if there is none to evict."""
         return 0

@@ -52,7 +52,7 @@ class GpuDevice(Device):
             "device": properties.name,
             "arch": f"{self.arch_prefix}{target.arch}",
             "uuid": self.uuid(),
-            "memory_bytes": properties.total_memory,
+            "memory_bytes": self.memory_bytes(),
             "l2_bytes": self.l2_bytes(),
             "target": asdict(target),
         }
@@ -74,6 +74,9 @@ class GpuDevice(Device):
         binary = getattr(launcher, "tunecamp_binary", None) or args[4]
         return binary, args[:3], plain(args[5:])
 
+    def memory_bytes(self) -> int:
+        return int(torch.cuda.get_device_properties(self.torch_device).total_memory)
+
     def l2_bytes(self) -> int:
         properties = torch.cuda.get_device_properties(self.torch_device)
         return int(getattr(properties, "L2_cache_size", 2**27))
@@ -91,10 +94,9 @@ class GpuDevice(Device):
         launch allocates while it is captured. That memory lies in the private pool of its graph,
         which torch never reuses and will not free in the middle of a later capture.
         """
-        total = torch.cuda.get_device_properties(self.torch_device).total_memory
         stats = torch.cuda.memory_stats_as_nested_dict()  # The flat `memory_stats` is slower.
         reserved, used = stats["reserved_bytes"]["all"], stats["allocated_bytes"]["all"]
-        if reserved["current"] - used["current"] > total // 4:
+        if reserved["current"] - used["current"] > self.memory_bytes() // 4:
             torch.cuda.empty_cache()
 
     def profiled(self) -> AbstractContextManager[object]:
