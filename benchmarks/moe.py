@@ -156,13 +156,13 @@ class Benchmark:
     def script(self) -> bool:
         import triton
 
-        from tunecamp_engines import base
+        from tunecamp_engines import keys
 
         grid = self._family.space
         configs = [dict(zip(grid, v, strict=True)) for v in itertools.product(*grid.values())]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             os.environ["TRITON_CACHE_DIR"] = cache
-            inputs = [(p := self._problem(m), self._inputs(p)) for m in base.BATCH_SIZES]
+            inputs = [(p := self._problem(m), self._inputs(p)) for m in keys.BATCH_SIZES]
             self._family.launch(inputs[0][0], dict(inputs[0][1]), configs[0])  # One-time costs.
             began = time.monotonic()
             for done, config in enumerate(_sample(configs[1:]), 1):

@@ -10,11 +10,9 @@ from typing import Any
 
 from tunecamp.family import Config, CurrentTable, Family, Shape, Tolerance
 from tunecamp_engines.engine import Engine, TableFile
+from tunecamp_engines.keys import BATCH_SIZES, nearest
 from tunecamp_engines.layer import problem_dtype
 from tunecamp_engines.tiles import GROUP, Tiles, entries_of
-
-BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
-"""The keys of the tables that the engines' own scripts write."""
 
 
 class EngineFamily(Family):
@@ -59,13 +57,6 @@ class EngineFamily(Family):
     def _whole(self, shape: Shape) -> Shape:
         """Adds the model's other sizes to those that a table's name and key give."""
 
-    def _keys(self, *shipped: Mapping[int, Config] | None) -> list[int]:
-        """The keys of the shipped tables, of the engines' scripts, and any that were asked for."""
-        own = [m for table in shipped for m in table or ()]
-        keys = sorted({*own, *BATCH_SIZES, *self.options["batch_sizes"]})
-        # A tie goes to the earlier key, so a table that needs no more keys keeps its order.
-        return list(dict.fromkeys(own)) if len(set(own)) == len(keys) else keys
-
     def _current(
         self, folder: str, file: TableFile, entries: Mapping[int, Config], otherwise: str
     ) -> CurrentTable:
@@ -74,13 +65,15 @@ class EngineFamily(Family):
         `otherwise` says where the engine's configs come from if it has no such file.
         """
         text = json.dumps(entries, indent=4) + "\n"
-        origin = otherwise
+        origin, shipped = otherwise, entries_of(file.found) if file.found else {}
         if file.found:
             origin = f"its table {file.found.relative_to(self._folder).as_posix()}"
-            if list(entries_of(file.found).items()) == list(entries.items()):
+            if list(shipped.items()) == list(entries.items()):
                 text = file.found.read_bytes().decode()
             else:
                 origin += f", written out as the engine applies it at {len(entries)} batch sizes"
+        if added := sorted(entries.keys() - {*shipped, *BATCH_SIZES, *self.options["batch_sizes"]}):
+            origin += f", with keys added where its config changes ({', '.join(map(str, added))})"
         path = f"{folder}/{file.name}".lstrip("/")
         return CurrentTable(
             path, text, f"what {self.engine.title} {self.engine.version} uses: {origin}"
@@ -91,7 +84,7 @@ class EngineFamily(Family):
         found: dict[str, Config] = {}
         for file in (file for file in self._shipped if file.name.startswith(prefix)):
             if table := entries_of(file):
-                config = self.tiles.within_block(table[min(table, key=lambda m: abs(m - tokens))])
+                config = self.tiles.within_block(table[nearest(table, tokens)])
                 if all(config.get(name) in values for name, values in self.tiles.grid.items()):
                     tile = {name: config[name] for name in self.tiles.grid}
                     found.setdefault(str(tile | {GROUP: 0}), tile)

@@ -11,6 +11,7 @@ from tunecamp.family import Config, CurrentTable, Problem, Shape, Tensors, Work
 from tunecamp_engines import operands
 from tunecamp_engines.base import EngineFamily
 from tunecamp_engines.engine import Engine, probe, replaced
+from tunecamp_engines.keys import nearest, table_keys
 from tunecamp_engines.layer import FP8, Layer, dense_shape
 from tunecamp_engines.tiles import K, M
 
@@ -78,14 +79,15 @@ class BlockGemm(EngineFamily):
         return dense_shape(self.options, shape.M, shape.N, shape.K)
 
     def _tables(self) -> Iterator[CurrentTable]:
-        for n, k in self.options["dense"]:
-            problem = Problem(dense_shape(self.options, 1, n, k), FP8)
-            load = partial(self.engine.load_dense, Layer.of(problem))
-            table = load() or {1: self._default(problem)}
-            entries = {
-                m: table[min(table, key=lambda key: abs(key - m))] for m in self._keys(table)
-            }
-            yield self._current("", probe(load), entries, "its default config")
+        return (self._table(n, k) for n, k in self.options["dense"])
+
+    def _table(self, n: int, k: int) -> CurrentTable:
+        problem = Problem(dense_shape(self.options, 1, n, k), FP8)
+        load = partial(self.engine.load_dense, Layer.of(problem))
+        table = load() or {1: self._default(problem)}
+        keys = table_keys(table, self.options["batch_sizes"], lambda m: table[nearest(table, m)])
+        entries = {m: table[nearest(table, m)] for m in keys}
+        return self._current("", probe(load), entries, "its default config")
 
     def _default(self, problem: Problem) -> Config:
         """The config for when there is no table. Only a call of the launcher reveals it."""

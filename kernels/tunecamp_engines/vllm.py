@@ -13,6 +13,7 @@ from tunecamp.family import Config
 from tunecamp.tables.formats.vllm import platform_name
 from tunecamp_engines.call import LayerCall
 from tunecamp_engines.engine import Engine, Gpu, launcher_options, replaced
+from tunecamp_engines.keys import nearest
 from tunecamp_engines.layer import Layer
 from tunecamp_engines.routing import sort_into_blocks
 
@@ -73,7 +74,7 @@ class Vllm(Engine):
             *layer.weight_shapes, layer.top_k, layer.table_dtype, layer.tokens, layer.block_shape
         )
         table = self.load_moe(layer, down=True) or {0: _SAME_AS_FIRST}
-        second = table[min(table, key=lambda m: abs(m - layer.tokens))]
+        second = table[nearest(table, layer.tokens)]
         forced = {"BLOCK_SIZE_M": first["BLOCK_SIZE_M"]} if second.get("USE_TMA") else {}
         return first, {**second, **forced}
 

@@ -1,12 +1,13 @@
 """Runs tiny layers through an engine's kernels, and prints what became of each as JSON.
 
-    python launch_layers.py ENGINE interpret|compile|gpu
+    python launch_layers.py ENGINE interpret|compile|gpu|tables
 
 Triton chooses between its interpreter and its compiler when it is imported, so each needs a process
 of its own.
 """
 
 import json
+import logging
 import sys
 from dataclasses import asdict, replace
 from functools import partial
@@ -20,6 +21,8 @@ from tunecamp.worker.check import Expectation
 from tunecamp.worker.messages import TARGETS, Failure
 from tunecamp.worker.standin import replay, standing_in
 from tunecamp_engines import families
+from tunecamp_engines.keys import nearest
+from tunecamp_engines.layer import Layer
 
 TILE = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 1}
 WIDE = TILE | {"BLOCK_SIZE_N": 64}
@@ -142,7 +145,27 @@ def limits(engine):
     return found
 
 
+def tables(engine):
+    """The keys of the table that stands for the heuristic, and the sizes at which they differ."""
+    logging.disable(logging.WARNING)
+    with standing_in(TARGETS["sm_90"]):
+        family, problem = family_and_problem(engine, ModelOptions(21, 640, 2048, 4), 1)
+    table = json.loads(family.current_tables("NVIDIA H200")[0].text, object_hook=by_size)
+
+    def today(m):
+        layer = Layer.of(Problem(problem.shape.replace(M=m), problem.dtype))
+        return family.engine.look_up(layer)[0]
+
+    with family.engine.naming("NVIDIA H200"):
+        changed = [m for m in range(1, 8193) if table[nearest(table, m)] != today(m)]
+    return {"keys": list(table), "changed": changed}
+
+
+def by_size(members):
+    return {int(name) if name.isdigit() else name: value for name, value in members.items()}
+
+
 if __name__ == "__main__":
     engine, mode = sys.argv[1:]
-    modes = {"interpret": interpret, "compile": compile_for_hopper, "gpu": on_gpu}
+    modes = {"interpret": interpret, "compile": compile_for_hopper, "gpu": on_gpu, "tables": tables}
     print(json.dumps(modes[mode](engine)))

@@ -21,9 +21,9 @@ def on_cpu(real, command, *words):
 def family(real, benchmark):
     import torch
 
-    import tunecamp_engines.base
+    import tunecamp_engines.keys
 
-    tunecamp_engines.base.BATCH_SIZES = (1,)
+    tunecamp_engines.keys.BATCH_SIZES = (1,)
     event = SimpleNamespace(record=int, synchronize=int, elapsed_time=lambda end: 1.0)
     torch.cuda.Event, torch.cuda.graph = lambda **_: event, nullcontext
     torch.cuda.CUDAGraph = lambda: SimpleNamespace(replay=int)

@@ -45,7 +45,7 @@ def test_every_step_runs_on_the_file_that_init_writes(tmp_path, with_engines):
     steps = "campaign", "afresh", "exhaustive", "script"
     done = benchmark(tmp_path, *steps, "--sizes", "1", env=with_engines)
     assert "Traceback" not in done.stderr, done.stderr
-    assert "1 of 18 entries tuned" in done.stdout
+    assert "1 of 19 entries tuned" in done.stdout
     assert "     1  even" in done.stdout and "(same config)" not in done.stdout
     assert "M=1: the search's best takes" in done.stdout
     assert "the script's 1,920 configs would take" in done.stdout

@@ -122,7 +122,8 @@ def test_vllms_defaults_are_retuned_and_its_loaders_read_the_tables_back(tmp_pat
 
     result = answer(tmp_path, "run", "moe.toml", "--device", "cpu", env=env)
     assert (len(result["families"]), result["tuned"], result["audit"]["ok"]) == (2, 2, True)
-    assert "vLLM 0.35.0 uses: its default heuristic" in " ".join(result["notes"])
+    origin = "its default heuristic, with keys added where its config changes (17, 65)"
+    assert f"vLLM 0.35.0 uses: {origin}" in " ".join(result["notes"])
     (_, source, target), (_, setting) = map(shlex.split, result["to_load"][1::2])
     variable, _, served = setting.partition("=")
     assert variable == "VLLM_TUNED_CONFIG_FOLDER"
@@ -130,9 +131,9 @@ def test_vllms_defaults_are_retuned_and_its_loaders_read_the_tables_back(tmp_pat
     (moe,), (dense,) = Path(served).iterdir(), Path(source).parent.iterdir()
     assert moe.name == f"{MOE},dtype=fp8_w8a8,block_shape=[32,32].json"
     assert dense.name == moe.name.replace("E=2,N=32", "N=128,K=32")
-    for table in (moe, dense):
+    for table, keys in ((moe, 20), (dense, 18)):
         widths = [config["BLOCK_SIZE_N"] for config in json.loads(table.read_text()).values()]
-        assert widths == [128] + [32] * 17
+        assert widths == [128] + [32] * (keys - 1)
 
     # Writing the folder again removes the tables that no longer gain, and none of the user's.
     write_table(own := moe.with_name("E=9,N=9,device_name=Mine.json"), FAST)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tunecamp.tables.pairs import split
+from tunecamp_engines.keys import BATCH_SIZES
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("engine", ["sglang", "vllm"])]
 
@@ -32,6 +33,12 @@ def test_every_kind_of_layer_is_right_and_a_wrong_scale_is_caught(engine, with_e
 def test_every_kind_of_layer_is_right_on_a_gpu(engine, with_engines):
     found = launch_layers(engine, "gpu", with_engines)
     assert found == dict.fromkeys(found, "right") and len(found) > 10
+
+
+def test_the_old_table_gives_every_batch_size_what_the_heuristic_gives_it(engine, with_engines):
+    found = launch_layers(engine, "tables", with_engines)
+    added = {"sglang": [21, 22], "vllm": [33, 65, 97, 129, 513, 2708, 2709]}[engine]
+    assert found == {"keys": sorted([*BATCH_SIZES, *added]), "changed": []}
 
 
 def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, with_engines):
