@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunecamp.shapes import ConvShape
-from tunecamp_kernels.conv import implicit_gemm, patch
+from tunecamp_kernels.conv import implicit_gemm, patch, patch_schedule
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.conv.tiles import PATCH_PATHS, Tiles
 from tunecamp_kernels.device import Device
@@ -19,7 +19,7 @@ HOPPER = Device("cuda", 90, 132, 232_448)
 def scheduled(layer, tiles, path="patch"):
     fitted = implicit_gemm.fit(layer, tiles._replace(PATH=path), HOPPER)
     assert fitted.tiles.reads_patches
-    return patch.schedule(fitted.core, fitted.tiles, HOPPER)
+    return patch_schedule.schedule(fitted.core, fitted.tiles, HOPPER)
 
 
 @given(
@@ -63,7 +63,7 @@ def test_a_program_that_keeps_its_weights_always_has_the_same_output_channels(K,
     layer = Layer.of(ConvShape(31, 128, 56, 56, K, 1, 1), "nhwc")
     schedule = scheduled(layer, Tiles(128, 64, 64, num_stages=4))
     assert schedule.plan.keeps_weights
-    assert patch._programs(schedule, HOPPER) == programs
+    assert patch_schedule.program_count(schedule, HOPPER) == programs
 
 
 def test_a_batch_of_small_images_is_tiled_across_images():

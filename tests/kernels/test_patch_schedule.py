@@ -11,7 +11,7 @@ from kernels.simulated_ttgir import Program
 from tunecamp.shapes import ConvShape
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
-from tunecamp_kernels.conv import implicit_gemm, patch
+from tunecamp_kernels.conv import implicit_gemm, patch, patch_schedule
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
@@ -47,7 +47,11 @@ def compiled(shape, tiles, residual):
     kernel, _, *sizes = launcher.call_args.args
     (launch,) = (each for each in launches if each.kernel.name == "patch_kernel")
     arguments = dict(zip(kernel.arg_names[-len(sizes) :], sizes, strict=True))
-    return patch._flattened(implicit_gemm.fit(layer, tiles, FEW_PROCESSORS).core), launch, arguments
+    return (
+        patch_schedule.flattened(implicit_gemm.fit(layer, tiles, FEW_PROCESSORS).core),
+        launch,
+        arguments,
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tunecamp_kernels.conv import gather, patch, winograd
+from tunecamp_kernels.conv import gather, patch_schedule, winograd
 from tunecamp_kernels.conv.implicit_gemm import Fit
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.device import Device
@@ -92,7 +92,7 @@ class _Load(NamedTuple):
 
 def _patch_load(fit: Fit, device: Device) -> _Load:
     tiles, _, layer = fit
-    plan, _, count, resident, _ = patch.schedule(layer, tiles, device)
+    plan, _, count, resident, _ = patch_schedule.schedule(layer, tiles, device)
     # A deep product that is cut into narrower tiles to keep its weights gains no time by that.
     spared = plan.keeps_weights and (plan.block_n >= layer.K or layer.C * layer.taps < _DEEP_TERMS)
     loaded = plan.x_bytes / plan.reuse

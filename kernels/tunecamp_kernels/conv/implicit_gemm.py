@@ -9,6 +9,7 @@ import torch
 from tunecamp.family import Config
 from tunecamp_kernels.conv import gather, narrow, pack, patch, space_to_depth, split
 from tunecamp_kernels.conv.layer import FusedRun, Layer
+from tunecamp_kernels.conv.patch_schedule import schedule
 from tunecamp_kernels.conv.tiles import SPACE_TO_DEPTH, Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.tiling import cdiv, fitting_stages, shrunk
@@ -90,7 +91,7 @@ def fit_patch(
         suits = area <= 16384 and tiles.SPLIT_K == 1
         tiles = tiles._replace(num_warps=4) if suits else tiles._replace(PATH="patch")
     for stages in range(max(2, tiles.num_stages), 1, -1):
-        if patch.schedule(layer, tiles._replace(num_stages=stages), device, integers).resident:
+        if schedule(layer, tiles._replace(num_stages=stages), device, integers).resident:
             return tiles._replace(num_stages=stages)
     return None
 
