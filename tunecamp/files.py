@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tunecamp.errors import InputError, MachineError
 
@@ -128,9 +128,14 @@ def remove_folder(path: Path) -> None:
     """Deletes a folder if it exists, and waits a little for any program that has a file open."""
 
     def remove() -> None:
-        shutil.rmtree(path, ignore_errors=True)  # This goes on past a file that it cannot delete.
-        if path.exists():
-            shutil.rmtree(path)
+        # With a handler, this goes on past a file that it cannot delete. It also gives that file's
+        # whole path, which its own exception does not in every release of Python.
+        failures: list[tuple[str, Any]] = []
+        shutil.rmtree(path, onerror=lambda _, name, caught: failures.append((name, caught[1])))
+        if failures and path.exists():
+            name, error = failures[0]
+            error.filename = name
+            raise error
 
     # A folder is not empty until the last program has closed a file that was deleted from it.
     _retried(remove, _WRITE_PATIENCE_S, (*_IN_USE, errno.ENOTEMPTY))

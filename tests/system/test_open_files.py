@@ -30,7 +30,7 @@ def held_open(path, monkeypatch):
     def refusing(real):
         def call(*names, **options):
             if not reader.closed and os.fspath(names[-1]) in (str(path), path.name):
-                raise PermissionError(errno.EACCES, "Access is denied", str(path))
+                raise PermissionError(errno.EACCES, "Access is denied", os.fspath(names[-1]))
             return real(*names, **options)
 
         return call
