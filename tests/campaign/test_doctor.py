@@ -150,7 +150,10 @@ def test_the_report_has_what_debugging_needs_and_no_planted_detail(tmp_path):
         assert detail.lower() not in text.lower()
     report = json.loads(text)
     main, broken, _ = report["stacks"].values()
-    assert main["installed"]["packages"]["torch"] == main["torch"] and main["gpus"]["build"]
+    # PyPI's wheels leave the build, such as +cu130, out of the distribution's version.
+    assert (
+        main["torch"].startswith(main["installed"]["packages"]["torch"]) and main["gpus"]["build"]
+    )
     assert len(main["controls"][0]["samples_us"]) > 1 and main["resolution_us"] > 0
     assert main["environment"]["TRITON_CACHE_DIR"] == "HIDDEN"
     assert broken["environment"]["HSA_OVERRIDE_GFX_VERSION"] == "11.0.0"
