@@ -15,7 +15,7 @@ COORDINATOR = [
 ]
 IN_STACKS = [
     *("worker", "adapters", "jobs", "tables", "family", "values", "devices", "shapes", "system"),
-    *("stack_program", "extensions", "files", "errors", "__init__"),
+    *("stack_program", "extensions", "notes", "files", "errors", "__init__"),
 ]
 ORDER = COORDINATOR + IN_STACKS
 SOURCES = sorted(ROOT.glob("tunecamp/**/*.py"))

@@ -1,6 +1,5 @@
 """A command ends on one screen, whatever the campaign's size, and hides no warning."""
 
-import ast
 import re
 import shutil
 from pathlib import Path
@@ -10,10 +9,11 @@ from rich.console import Console
 
 from support import tunecamp
 from tunecamp.cli.progress import ProgressLines
+from tunecamp.notes import Note, NoteKind
 from tunecamp.render.document import Commands
 from tunecamp.render.markdown import to_markdown
 from tunecamp.render.terminal import show
-from tunecamp.report.attention import KINDS, ONLY_INFORM, concerns
+from tunecamp.report.attention import concerns
 from tunecamp.report.findings import problems_in_brief
 from tunecamp.report.screen import screen
 from tunecamp.report.sections import Report
@@ -21,6 +21,7 @@ from tunecamp.tables.audit import Audit, Finding
 
 ROOT = Path(__file__).parents[2]
 KEY = "shapes[N=1,C=1024,H=512,W=512,K=1024,R=3,S=3,sh=1,sw=1,ph=1,pw=1,dh=1,dw=1,groups=32]"
+KINDS = [kind for kind in NoteKind if kind not in (NoteKind.OTHER, NoteKind.INFORMATION)]
 NAMES = {
     "conv": "conv_{}",
     "engines": "w8a8_block-N={}-K=7168-dtype=fp8_w8a8-block_shape=128x128",
@@ -43,7 +44,7 @@ def shown(report, monkeypatch, capsys):
 
 
 def warnings(kinds, each):
-    return [f"For family_{n} {KEY}, {phrase} here." for phrase in kinds for n in range(each)]
+    return [Note(k, f"For family_{n} {KEY}, {k.name} here.") for k in kinds for n in range(each)]
 
 
 @pytest.mark.slow
@@ -65,24 +66,26 @@ def test_a_huge_campaign_takes_one_screen_and_names_every_kind_of_warning(
     report, shown, name, kinds
 ):
     families = {name.format(n): report.summary["families"]["sim"] for n in range(500)}
-    phrases = list(KINDS)[5 : 5 + kinds]
-    lines = shown(families=families, notes=warnings(phrases, 300))
+    chosen = KINDS[5 : 5 + kinds]
+    lines = shown(families=families, notes=warnings(chosen, 300))
     assert len(lines) <= 40 and max(map(len, lines)) <= 80
     text = " ".join(" ".join(lines).split())
-    for phrase in phrases:
-        assert text.count(f"{KINDS[phrase][:-1]} (300 warnings).") == 1
+    for kind in chosen:
+        assert text.count(f"{kind.value[:-1]} (300 warnings).") == 1
     # A line may end after a comma of a key, and nowhere else inside it.
     assert all(line.endswith(",") for line in lines if line.count("[") > line.count("]"))
 
 
 def test_no_warning_is_dropped_to_save_room(shown):
     text = " ".join(shown(notes=[*warnings(KINDS, 1), "Of no known kind."]))
-    assert all(line[:-1] in text for line in [*KINDS.values(), "There are other warnings."])
+    assert all(kind.value[:-1] in text for kind in [*KINDS, NoteKind.OTHER])
 
 
 def test_a_warning_is_given_in_full_if_there_is_room(shown):
-    notes = ["Of no known kind.", "Nothing ran on stack 'a'.", "Of no known kind."]
-    lines = shown(notes=[*notes, "t.json is judged against its defaults."])
+    notes = ["Of no known kind.", Note(NoteKind.BROKEN_STACK, "Nothing ran."), "Of no known kind."]
+    lines = shown(
+        notes=[*notes, Note(NoteKind.INFORMATION, "t.json is judged against its defaults.")]
+    )
     assert [lines.count(f"- {note}") for note in notes[:2]] == [1, 1]
     assert not any("judged against" in line for line in lines)
 
@@ -104,26 +107,18 @@ def test_the_problems_of_a_failed_audit_are_counted_and_the_first_is_given():
 
 def test_progress_gives_one_warning_of_a_kind(capsys):
     progress = ProgressLines(Console())
-    for note in [*warnings(["though look-ups there may reach"], 9), "Waiting.", "Waiting."]:
+    for note in [*warnings([NoteKind.UNMEASURED_DTYPES], 9), "Waiting.", "Waiting."]:
         progress.note(note)
     said = capsys.readouterr().out
-    assert (said.count("may reach"), said.count("Waiting.")) == (1, 2)
+    assert (said.count("DTYPES"), said.count("Waiting.")) == (1, 2)
 
 
 def test_the_pull_request_gives_one_warning_of_a_kind_and_lists_the_rest_last(report):
-    notes = warnings(["though look-ups there may reach"], 9)
+    notes = warnings([NoteKind.UNMEASURED_DTYPES], 9)
     text = to_markdown(Report(report.results, notes).document)
     first, last = (text.split(title)[1] for title in ("## Needs attention", "## Further notes"))
-    assert first.split("\n## ")[0].count("may reach") == 1 and last.count("may reach") == 8
+    assert first.split("\n## ")[0].count("DTYPES") == 1 and last.count("DTYPES") == 8
 
 
-def sentences_in_the_source():
-    files = set(ROOT.glob("tunecamp/**/*.py")) - {ROOT / "tunecamp/report/attention.py"}
-    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
-    return "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-
-
-def test_every_kind_of_warning_is_one_that_the_program_gives_and_has_one_line():
-    source = sentences_in_the_source()
-    assert [phrase for phrase in (*KINDS, *ONLY_INFORM) if phrase not in source] == []
-    assert [line for line in KINDS.values() if len(f"- {line} (1,000 warnings)") > 80] == []
+def test_the_line_of_every_kind_of_warning_fits_the_screen():
+    assert [kind for kind in NoteKind if len(f"- {kind.value} (1,000 warnings)") > 80] == []

@@ -21,6 +21,7 @@ from tunecamp.campaign.resume import refuse_other_tables, request_hash, resume
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.errors import first_few
 from tunecamp.family import for_backend
+from tunecamp.notes import Note, NoteKind, about
 from tunecamp.runners.interface import Runner
 from tunecamp.store.records import tables_source
 from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState, State
@@ -91,8 +92,11 @@ class CampaignInputs:
                 notes += [*self._table_notes(table), *planner.notes]
             if family.left_out:
                 notes.append(
-                    f"{name} was not measured in {' or '.join(family.left_out)}, though look-ups "
-                    "there may reach its tuned entries."
+                    Note(
+                        NoteKind.UNMEASURED_DTYPES,
+                        f"{name} was not measured in {' or '.join(family.left_out)}, "
+                        "though look-ups there may reach its tuned entries.",
+                    )
                 )
         notes += self._unserved_note(current)
         _skip_ambiguous_pins(entries)
@@ -156,18 +160,21 @@ class CampaignInputs:
         if self.origins:
             for family in filter(self.origins.get, (table.family, table.family + SUFFIX)):
                 path = self.donor.tables[family].path
-                yield f"{path} is judged against {self.origins[family]}."
+                yield Note(
+                    NoteKind.INFORMATION, f"{path} is judged against {self.origins[family]}."
+                )
             return
         # This also refuses, before any tuning, a name that the library could not find.
         name = renamed(table.name, self.arch, identity.device, identity.triton)
         if table.format_rules.named_for_device:
-            yield f"{table.family} will be written as {name.path}"
-        yield from (f"{table.family}: {note.message}" for note in coverage_notes(table))
+            yield Note(NoteKind.INFORMATION, f"{table.family} will be written as {name.path}")
+        yield from (about(table.family, note.message) for note in coverage_notes(table))
         configs, backend = table.entries.values(), identity.backend
         if foreign := {key for c in configs for key in c.keys() - for_backend(c, backend).keys()}:
-            yield (
+            yield Note(
+                NoteKind.FOREIGN_OPTIONS,
                 f"Options of another backend ({', '.join(sorted(foreign))}) are left out of "
-                "launches here, and kept in inherited entries."
+                "launches here, and kept in inherited entries.",
             )
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tunecamp.campaign.catalog import FamilyView
 from tunecamp.family import Config
 from tunecamp.jobs import Case
+from tunecamp.notes import Note, NoteKind
 from tunecamp.shapes import Problem, Shape
 from tunecamp.store.redact import without_paths
 from tunecamp.store.state import PlannedEntry
@@ -133,8 +134,11 @@ class Planner:
         rules = self._table.format_rules
         if not rules.takes_pins:
             self.notes.append(
-                f"{self._table.family}: this format has only buckets, which serve ranges of M, so "
-                "no entry can be added for a single shape."
+                Note(
+                    NoteKind.ONLY_BUCKETS,
+                    f"{self._table.family}: this format has only buckets, which serve ranges of "
+                    "M, so no entry can be added for a single shape.",
+                )
             )
             return []
         nearest, groups = rules.nearest_m, defaultdict[EntryId, list[Case]](list)
@@ -145,8 +149,11 @@ class Planner:
                 continue
             if null := self._displaced_null(entry, today):
                 self.notes.append(
-                    f"{self._table.family}: {entry} is not added, because it would take shapes "
-                    f"from {null}, which is null and leaves them to another backend."
+                    Note(
+                        NoteKind.NULL_ENTRY,
+                        f"{self._table.family}: {entry} is not added, because it would take shapes "
+                        f"from {null}, which is null and leaves them to another backend.",
+                    )
                 )
             else:
                 groups[entry].append(case)
@@ -191,8 +198,11 @@ class Planner:
         others = [case for case in cases if case not in own and not self._family.too_large(case)]
         for clash in dict.fromkeys(c.problem.shape.key for c in others if c.key == own[0].key):
             self.notes.append(
-                f"{plan.id} also serves {clash}, which its key cannot tell apart. "
-                "The entry must hold for both."
+                Note(
+                    NoteKind.SHARED_KEY,
+                    f"{plan.id} also serves {clash}, which its key cannot tell apart. "
+                    "The entry must hold for both.",
+                )
             )
         plan.choose = plan.hold = own + others
         plan.claim = own[:1]

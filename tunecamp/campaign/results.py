@@ -18,6 +18,7 @@ from tunecamp.judge.caveats import caveats, past_wrong_results
 from tunecamp.judge.decide import decide
 from tunecamp.judge.routing import RoutedKey, decide_routes
 from tunecamp.judge.verdict import Verdict
+from tunecamp.notes import Note, NoteKind
 from tunecamp.settings import Rule
 from tunecamp.store.digest import short_hash, spelled
 from tunecamp.store.integrity import Damage
@@ -160,20 +161,30 @@ class Results:
         notes += past_wrong_results(self.state, wrong_results, self.shipping)
         if self.state.routes and not self.routed_keys:
             notes.append(
-                "The routes were timed with other configs than the tables now hold, so their "
-                "results are not used. Run `route` again."
+                Note(
+                    NoteKind.OUTDATED_ROUTES,
+                    "The routes were timed with other configs than the tables now hold, so their "
+                    "results are not used. Run `route` again.",
+                )
             )
         elif not self.routed_keys:
             unused = {e.table for e in self.state.entries if not e.new and self.left_out(e)}
             notes += [
-                f"The table {table} decides which kernel runs, so it is not written until `route` "
-                "has measured it."
+                Note(
+                    NoteKind.UNMEASURED_ROUTES,
+                    f"The table {table} decides which kernel runs, so it is not written until "
+                    "`route` has measured it.",
+                )
                 for table in sorted(unused)
             ]
         shipped = self.base.tables if self.base else {}
         notes += [
-            f"The base's {table} lacks {ROUTE_FLAG}, so its keys do not decide the route today. "
-            "They were timed as if they did, and other shapes may change kernel unmeasured."
+            Note(
+                NoteKind.ROUTES_MAY_CHANGE,
+                f"The base's {table} lacks {ROUTE_FLAG}, so its keys do not decide the route "
+                "today. They were timed as if they did, and other shapes may change kernel "
+                "unmeasured.",
+            )
             for table in sorted({key.planned.table for key in self.routed_keys} & shipped.keys())
             if not shipped[table].exact_only
         ]
@@ -188,15 +199,17 @@ class Results:
         planned = {(s, e.family, case.id) for s in setups for e in entries for case in e.hold}
         counting = [r.number for r in self.rows if (r.setup, r.family, r.problem) in planned]
         if len(unused := made[~made.number.isin(counting)]):
-            yield (
+            yield Note(
+                NoteKind.UNUSED_ROWS,
                 f"{len(unused)} confirming measurements no longer count, on Triton "
                 f"{', '.join(unused.triton.unique())}. Their stack or case was withdrawn, or they "
-                "were made again."
+                "were made again.",
             )
         if self.let_through:
-            yield (
+            yield Note(
+                NoteKind.TUNED_BY_WITHDRAWAL,
                 "These entries are tuned only because a stack was withdrawn: "
-                f"{'; '.join(f'{v.entry.id} ({v.detail})' for v in self.let_through)}."
+                f"{'; '.join(f'{v.entry.id} ({v.detail})' for v in self.let_through)}.",
             )
 
     @cached_property

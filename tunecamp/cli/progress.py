@@ -8,9 +8,9 @@ import rich.progress
 from rich.console import Console
 from rich.text import Text
 
+from tunecamp.notes import NoteKind, kind_of
 from tunecamp.progress import Progress
 from tunecamp.render.text import duration
-from tunecamp.report.attention import kind_of
 
 _LINE_INTERVAL_S = 10.0
 
@@ -19,11 +19,11 @@ class _WarningsOnce:
     """Lets only the first warning of each kind through. The command's summary counts the rest."""
 
     def __init__(self) -> None:
-        self._seen: set[str | None] = set()
+        self._seen: set[NoteKind] = set()
 
     def is_new(self, text: str) -> bool:
         kind = kind_of(text)
-        new = kind is None or kind not in self._seen
+        new = kind in (NoteKind.OTHER, NoteKind.INFORMATION) or kind not in self._seen
         self._seen.add(kind)
         return new
 

@@ -19,6 +19,7 @@ from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
 from tunecamp.devices import device_names
 from tunecamp.errors import InputError
+from tunecamp.notes import Note, NoteKind
 from tunecamp.render.document import Block, Bullets, Commands, Styled
 from tunecamp.report import output
 from tunecamp.report.attention import concerns, only_informs
@@ -148,7 +149,7 @@ def _edit_warnings(campaign: Path | None, records: Records) -> list[str]:
     with suppress(InputError):  # The kernels may be missing, as these commands need only records.
         kernels = Campaign.read(campaign).kernels() if campaign else None
     edit = edit_since_tuning(records, kernels)
-    return [f"{edit} Run the campaign again."] if edit else []
+    return [Note(NoteKind.EDITED_KERNELS, f"{edit} Run the campaign again.")] if edit else []
 
 
 def _with_warnings(summary: dict[str, Any], warnings: list[str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.judge.routing import RoutedKey
 from tunecamp.judge.rule import bar
 from tunecamp.judge.verdict import Verdict
+from tunecamp.notes import Note, NoteKind, about
 from tunecamp.store.state import TUNING_STACK, StackState
 from tunecamp.tables import Table
 from tunecamp.tables.coverage import coverage_notes
@@ -80,11 +81,12 @@ def _files(results: Results) -> dict[str, Any] | None:
 
 def _table_notes(table: Table) -> Iterator[str]:
     """Warns of what the library will never use in a new table, or will not find there."""
-    yield from (f"{table.family}: {note.message}" for note in coverage_notes(table))
+    yield from (about(table.family, note.message) for note in coverage_notes(table))
     if table.routes and table.exact_only and not any(entry.key for entry in table.entries):
-        yield (
+        yield Note(
+            NoteKind.UNUSED_KERNEL,
             f"No shape will run the kernel of {table.family}, because it was not shown to be "
-            "faster than the other kernels for any."
+            "faster than the other kernels for any.",
         )
 
 

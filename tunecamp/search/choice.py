@@ -18,6 +18,7 @@ from tunecamp.family import Config
 from tunecamp.jobs import UNSAFE, Job, Key, Stage, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.stats import row_gain, standard_error
+from tunecamp.notes import Note, NoteKind
 from tunecamp.render.text import config_text, counted
 from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, quickest, together
 from tunecamp.store.row import Row
@@ -98,13 +99,19 @@ class Choice:
             if named := [f"{config_text(config)} ({why})" for config, why in listed if why]:
                 names = first_few(named, _MOST_NAMED)
                 notes.append(
-                    f"For {self.entry.id}, these configs {what}, and do not ship: {names}."
+                    Note(
+                        NoteKind.FAILED_CONFIGS,
+                        f"For {self.entry.id}, these configs {what}, and do not ship: {names}.",
+                    )
                 )
         if self.mixed_layouts and self.config is not None:
             notes.append(
-                f"For {self.entry.id}, no layout of the results has a majority, so the configs "
-                "agree only in their values or totals. One that puts its values in the wrong "
-                f"places would pass. Check your program with {config_text(self.config)}."
+                Note(
+                    NoteKind.MIXED_LAYOUTS,
+                    f"For {self.entry.id}, no layout of the results has a majority, so the configs "
+                    "agree only in their values or totals. One that puts its values in the wrong "
+                    f"places would pass. Check your program with {config_text(self.config)}.",
+                )
             )
         return notes
 

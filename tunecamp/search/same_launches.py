@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tunecamp.errors import first_few
 from tunecamp.family import Config
 from tunecamp.jobs import config_id
+from tunecamp.notes import Note, NoteKind
 from tunecamp.store.row import Row
 
 SAME_AS_DONOR = "the other configs ran the same binary with the same grid as the donor's"
@@ -50,12 +51,15 @@ class SameLaunches:
     def notes(self) -> Iterator[str]:
         """Yields warnings about the entries and parameters for which the config had no effect."""
         if unaffected := list(filter(self.all_as_donor, self._as_donor)):
-            yield f"For {first_few(unaffected)}, {SAME_AS_DONOR}. {ADVICE}"
+            yield Note(
+                NoteKind.SAME_LAUNCHES, f"For {first_few(unaffected)}, {SAME_AS_DONOR}. {ADVICE}"
+            )
         if len(unaffected) < len(self._as_donor) and (ignored := self._without_effect()):
-            yield (
+            yield Note(
+                NoteKind.SAME_LAUNCHES,
                 f"In {self._family}, configs that differ only in {' or '.join(ignored)} ran the "
                 f"same binary with the same grid, so that value is not tuned. That is harmless if "
-                f"the kernel limits it to the problem's size. {ADVICE}"
+                f"the kernel limits it to the problem's size. {ADVICE}",
             )
 
     def _without_effect(self) -> Sequence[str]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from tunecamp.notes import Note, NoteKind
 from tunecamp.store.measurements import Measurements
 from tunecamp.store.state import Checkpoint, State
 
@@ -42,15 +43,22 @@ def find_damage(state: State, measurements: Measurements) -> Iterator[Damage]:
     checkpoint, numbers = state.checkpoint, rows["number"]
     noted = checkpoint.rows if checkpoint else 0
     if len(doubled := np.unique(numbers[numbers.duplicated()])):
-        message = f"Some row numbers occur twice ({_listed(doubled)}), so rows have been added."
+        message = Note(
+            NoteKind.DOUBLED_ROWS,
+            f"Some row numbers occur twice ({_listed(doubled)}), so rows have been added.",
+        )
         yield Damage("doubled_rows", message)
     if foreign := _foreign_rows(state, rows):
         yield Damage("foreign_rows", foreign)
     elif gaps := _gaps(numbers[numbers > 0].unique(), noted):
         count = sum(last - first + 1 for first, last in gaps)
-        yield Damage("lost_rows", f"Rows are missing, {count:,} in all: {_ranges(gaps)}.")
+        message = Note(NoteKind.LOST_ROWS, f"Rows are missing, {count:,} in all: {_ranges(gaps)}.")
+        yield Damage("lost_rows", message)
     elif checkpoint and not len(doubled) and _digest(rows[numbers <= noted]) != checkpoint.digest:
-        message = f"The first {noted:,} rows are not the ones that campaign.json was saved with."
+        message = Note(
+            NoteKind.REPLACED_ROWS,
+            f"The first {noted:,} rows are not the ones that campaign.json was saved with.",
+        )
         yield Damage("foreign_rows", message)
 
 
@@ -58,16 +66,20 @@ def _foreign_rows(state: State, rows: pd.DataFrame) -> str | None:
     """A message if some of the rows cannot have been measured for this folder, and else None."""
     device = state.tuning.identity.device
     if len(others := rows["device"][rows["device"] != device]):
-        return f"This campaign ran on {device}, but {_share(others, rows)} from {others.iloc[0]}."
+        return Note(
+            NoteKind.OTHER_MODEL_OF_CARD,
+            f"This campaign ran on {device}, but {_share(others, rows)} from {others.iloc[0]}.",
+        )
     names, numbers = rows["records_id"], rows["number"]
     foreign = (names.notna() & (names != state.records_id)) | ~(numbers > 0)
     if state.checkpoint:
         # Rows after the checkpoint are legitimate only while a stage is unfinished.
         foreign |= (numbers > state.checkpoint.rows) & (names.isna() | (not state.unfinished))
     if len(others := numbers[foreign]):
-        return (
+        return Note(
+            NoteKind.OTHER_CAMPAIGN,
             f"The measurements do not belong with campaign.json: {_share(others, rows)} from "
-            f"another campaign, or from another copy of this one ({_listed(others.unique())})."
+            f"another campaign, or from another copy of this one ({_listed(others.unique())}).",
         )
     return None
 

@@ -12,6 +12,7 @@ from tunecamp.family import Config
 from tunecamp.jobs import Cache, Case, Mode, Spacing
 from tunecamp.settings import Rule, Search, Timing
 from tunecamp.store.digest import short_hash
+from tunecamp.store.stored_notes import with_kind
 from tunecamp.tables import EntryId
 
 FORMAT = 2
@@ -289,6 +290,8 @@ class State:
         keys = {(route.table, route.key) for route in self.routes}
         deciding = {(route.table, route.key) for route in self.routes if route.move}
         require(keys == deciding, "routes", "must have a deciding one for each key")
+        self.notes = list(map(with_kind, self.notes))
+        self.sweep_notes = list(map(with_kind, self.sweep_notes))
 
     @property
     def tuning(self) -> StackState:

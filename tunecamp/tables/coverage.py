@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tunecamp.notes import Note, NoteKind
 from tunecamp.tables.findings import Finding
 from tunecamp.tables.table import Table
 
@@ -16,14 +17,16 @@ def _unreachable(table: Table) -> Iterator[Finding]:
     for entry in table.entries:
         if entry not in reached and entry.section not in table.sections:
             why = table.format_rules.why_unreachable(entry, table.bounds)
-            message = f"{entry} is never used: {why}."
+            message = Note(NoteKind.UNREACHABLE_ENTRY, f"{entry} is never used: {why}.")
             yield Finding("unreachable_bucket", table.family, message, entry)
 
 
 def _gaps(table: Table) -> Iterator[Finding]:
     for step in table.steps:
         if step.entry is None and not (table.exact_only or table.format_rules.may_miss):
-            message = f"Nothing serves {step}, because there is no 'any'."
+            message = Note(
+                NoteKind.UNSERVED_SIZES, f"Nothing serves {step}, because there is no 'any'."
+            )
             yield Finding("m_gap", table.family, message)
         elif not table.is_null(step.entry) and (warning := table.format_rules.gap_warning(step)):
             yield Finding("m_gap", table.family, warning, step.entry)
@@ -31,7 +34,11 @@ def _gaps(table: Table) -> Iterator[Finding]:
 
 def _unread(table: Table) -> Iterator[Finding]:
     if why := table.name.format_rules.why_unread(table.name):
-        yield Finding("unread", table.family, f"The library never opens {table.path}: {why}.")
+        yield Finding(
+            "unread",
+            table.family,
+            Note(NoteKind.UNREAD_TABLE, f"The library never opens {table.path}: {why}."),
+        )
     for message, place in table.format_rules.loader_warnings(table.name, table.metadata):
         yield Finding("unread", table.family, message, place)
     for entry in table.entries:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from tunecamp.errors import InputError
+from tunecamp.notes import Note, NoteKind
 from tunecamp.tables.entry import NEAREST, TRITON_VERSION, EntryId, is_number
 from tunecamp.tables.formats import Starts, Step, TableFormat, TableName, Warnings, sizes_in
 
@@ -101,7 +102,10 @@ class NearestFormat(TableFormat):
         m = int(step.entry.key or 0) if step.entry else 0
         top = step.high or max(step.low, _USUAL_MAX_M)
         if m > _GAP_RATIO * step.low or top > _GAP_RATIO * m:
-            return f"The config for M={m} serves all {step}; keys may have been lost."
+            return Note(
+                NoteKind.LOST_KEYS,
+                f"The config for M={m} serves all {step}; keys may have been lost.",
+            )
         return None
 
     def loader_warnings(self, name: TableName, metadata: Collection[str]) -> Warnings:
