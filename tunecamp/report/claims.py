@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunecamp.campaign.results import Results
 from tunecamp.errors import first_few
@@ -33,15 +33,31 @@ _STARTER_DONORS = ("portable", "tiny", "default")
 _NOT_IN_CAMPAIGN = "the campaign does not include this family"
 
 
-def not_claimed(results: Results) -> dict[str, Any]:
+class Unclaimed(NamedTuple):
+    """What some entries that have no confirmed gain have in common."""
+
+    status: str
+    group: str
+    family: str
+    why: str
+    """The cause as the JSON gives it."""
+    explanation: str
+    """The cause as the report's text gives it."""
+
+
+def tally_unclaimed(results: Results) -> Counter[Unclaimed]:
+    """Counts the entries that have no confirmed gain, for both the JSON and the text."""
+    return Counter(filter(None, map(_unclaimed, results.shipping)))
+
+
+def not_claimed(results: Results, tally: Counter[Unclaimed]) -> dict[str, Any]:
     """The `not_claimed` field of the report's JSON.
 
     Beside the campaign's entries, its groups hold routes, and families outside the campaign.
     """
     groups: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for verdict in results.shipping:
-        if found := _group_and_reason(verdict):
-            groups[found[0]][verdict.entry.table, found[1]] += 1
+    for each, count in tally.items():
+        groups[each.group][each.family, each.why] += count
     for key in results.routed_keys:
         if not key.moves:
             group = "not_measured" if key.reason in _UNTIMED else "insufficient"
@@ -73,13 +89,17 @@ def not_claimed(results: Results) -> dict[str, Any]:
     }
 
 
-def _group_and_reason(verdict: Verdict) -> tuple[str, str] | None:
+def _unclaimed(verdict: Verdict) -> Unclaimed | None:
     """Says in which group an entry is listed and why, or None if it has a confirmed gain."""
-    if verdict.reason in _WITHOUT_GAIN:
-        return "changed_without_gain", _WITHOUT_GAIN[verdict.reason]
-    if verdict.reason in _UNTIMED:
-        return "not_measured", verdict.detail
-    return None if verdict.status == "tuned" else ("insufficient", verdict.reason)
+    reason, status, family = verdict.reason, verdict.status, verdict.entry.table
+    if reason in _WITHOUT_GAIN:
+        why = _WITHOUT_GAIN[reason]
+        return Unclaimed(status, "changed_without_gain", family, why, MEANINGS[reason])
+    if reason in _UNTIMED:
+        return Unclaimed(status, "not_measured", family, verdict.detail, verdict.detail)
+    if status == "tuned":
+        return None
+    return Unclaimed(status, "insufficient", family, reason, MEANINGS[reason])
 
 
 def _unreachable(results: Results) -> Iterator[tuple[str, str]]:
@@ -97,17 +117,13 @@ def _unreachable(results: Results) -> Iterator[tuple[str, str]]:
             yield family, f"no case of this campaign reaches it: {planned[0].unmeasured}"
 
 
-def section(results: Results, found: Mapping[str, Any]) -> Section:
+def section(tally: Counter[Unclaimed], found: Mapping[str, Any]) -> Section:
     """The section "What is not claimed", given what `not_claimed` returned."""
-    groups: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
-    for verdict in results.shipping:
-        if listed := _group_and_reason(verdict):
-            why = verdict.detail if verdict.reason in _UNTIMED else MEANINGS[verdict.reason]
-            groups[verdict.status, listed[0]][verdict.entry.table, why] += 1
     tables = []
     for group, title in _TITLES.items():
-        rows = [[*family_and_why, f"{n:,}"] for family_and_why, n in groups[group].items()]
-        count = counted(groups[group].total(), "entry", "entries")
+        own = {each: n for each, n in tally.items() if (each.status, each.group) == group}
+        rows = [[each.family, each.explanation, f"{n:,}"] for each, n in own.items()]
+        count = counted(sum(own.values()), "entry", "entries")
         tables.append(TextTable(f"{title}: {count}", ["family", "why", "entries"], rows, 2))
     outside = [each["family"] for each in found["not_measured"] if each["why"] == _NOT_IN_CAMPAIGN]
     lists = {

@@ -30,10 +30,11 @@ class Report:
         self._times = times = CaseTimes(results)
         self._entries = list(entries(results, times))
         lost = [entry.name for entry in self._entries if entry.lost_on_other_stack]
+        self._unclaimed = claims.tally_unclaimed(results)
         self.summary = {
             **summarise(results),
             "failed_on_another_stack_alone": lost,
-            "not_claimed": claims.not_claimed(results),
+            "not_claimed": claims.not_claimed(results, self._unclaimed),
             "workload": workload(results, times),
         }
 
@@ -56,7 +57,7 @@ class Report:
             Section("Buckets and any", list(_buckets(shipped))),
             Section("Routing changes", list(_routing(summary))),
             Section("Headroom", [_headroom(shipped), *charts.headroom(shipped)]),
-            claims.section(results, summary["not_claimed"]),
+            claims.section(self._unclaimed, summary["not_claimed"]),
             *_further_notes([*all_notes(summary), *self._warnings]),
             Section("Every entry", [_every_entry(shipped)], html_only=True),
         ]
