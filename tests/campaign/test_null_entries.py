@@ -51,7 +51,7 @@ def test_null_entries_are_inherited_and_never_measured(tmp_path, fallback):
     assert 200 not in measured_ms(made)
     for name in ("M=200", "M_LEQ_64"):
         verdict = made.verdicts()[name]
-        assert (verdict.status, verdict.reason) == ("inherited", "not_measured")
+        assert (verdict.status, verdict.reason) == ("inherited", "excluded")
         assert verdict.detail == REASON
 
 

@@ -12,7 +12,7 @@ from tunecamp.jobs import Case
 from tunecamp.notes import Note, NoteKind
 from tunecamp.shapes import Problem, Shape
 from tunecamp.store.redact import without_paths
-from tunecamp.store.state import PlannedEntry
+from tunecamp.store.state import EXCLUDED_BY_OPTIONS, PlannedEntry
 from tunecamp.tables import EntryId, Table
 from tunecamp.tables.entry import NEAREST
 from tunecamp.tables.values import NULL_MEANING
@@ -118,7 +118,7 @@ class Planner:
             elif not self._family.dtype_layouts:
                 plan.unmeasured = "the family and the campaign share no dtype and layout for it"
             elif shape is not None and shape not in self._measured:
-                plan.unmeasured = "the campaign's options leave it out"
+                plan.unmeasured = EXCLUDED_BY_OPTIONS
             elif shape is not None:
                 self._plan_pin(plan, shape, self._reaching[entry])
             else:

@@ -65,6 +65,8 @@ def _fallback(entry: PlannedEntry, pins: list[Verdict], evidence: Evidence, rule
 def measured(entry: PlannedEntry, evidence: Evidence, rule: Rule) -> Verdict:
     """The verdict on an entry from the confirming repeats of its own candidate."""
     pick = evidence.state.pick(entry)
+    if entry.excluded:
+        return Verdict(entry, "inherited", "excluded", entry.unmeasured)
     if entry.unmeasured or pick.unmeasured:
         return Verdict(entry, "inherited", "not_measured", entry.unmeasured or pick.unmeasured)
     if evidence.state.picks is None:

@@ -22,6 +22,7 @@ Reason: TypeAlias = (
         "no_better_candidate",
         "too_few_votes",
         "inherit_by_rule",
+        "excluded",
         "no_valid_config",
         "not_confirmed",
     ]
@@ -42,6 +43,7 @@ MEANINGS: dict[Reason, str] = {
     "unsafe_on_other_shape": "the candidate gave a wrong result, crashed or hung on another shape",
     "too_few_controls": "the noise was not measured often enough to judge the gain",
     "not_measured": "the entry could not be timed",
+    "excluded": "the campaign's options leave the entry out, or another backend serves it",
     "too_few_votes": "too few tuned pins agree on a config for this range of shapes",
     "inherit_by_rule": "the rule does not tune entries that serve a range of shapes",
     "no_valid_config": "no config works, not even the old one",

@@ -18,7 +18,7 @@ _TITLES = {
     ("inherited", "not_measured"): "Inherited without being measured",
     ("tuned", "changed_without_gain"): "Tuned, with no gain claimed",
 }
-_UNTIMED = ("not_measured", "too_few_votes", "inherit_by_rule", "no_trusted_config")
+_UNTIMED = ("not_measured", "excluded", "too_few_votes", "inherit_by_rule", "no_trusted_config")
 _WITHOUT_GAIN = {
     "fastest_listed": "the fastest of the listed configs that agree; there was no config to beat",
     "voted": "chosen by a vote of pins, and never timed on a shape that reaches it",

@@ -14,10 +14,13 @@ from tunecamp.settings import Rule, Search, Timing
 from tunecamp.store.digest import short_hash
 from tunecamp.store.stored_notes import with_kind
 from tunecamp.tables import EntryId
+from tunecamp.tables.values import NULL_MEANING
 
 FORMAT = 2
 """The format that is written. Every earlier one is read too."""
 TUNING_STACK = "main"
+EXCLUDED_BY_OPTIONS = "the campaign's options leave it out"
+"""A value of `PlannedEntry.unmeasured`. Records hold it, so it must not be reworded."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,11 @@ class PlannedEntry:
     @property
     def id(self) -> str:
         return f"{self.table} {self.entry}"
+
+    @property
+    def excluded(self) -> bool:
+        """Whether it has no cases on purpose, so that no measurement is lacking."""
+        return self.unmeasured in (EXCLUDED_BY_OPTIONS, NULL_MEANING)
 
 
 @dataclass

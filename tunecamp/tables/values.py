@@ -42,6 +42,7 @@ class _NullEntry(Mapping[str, Any]):
 
 NULL = _NullEntry()
 NULL_MEANING = "the entry is null, so another backend serves its shapes"
+"""Records hold this text to say why an entry is excluded, so it must not be reworded."""
 
 
 def same_value(a: object, b: object) -> bool:

@@ -99,6 +99,11 @@ def test_sglangs_pair_is_retuned_from_another_tritons_table_and_served(tmp_path,
     report = (tmp_path / result["report"]).read_text()
     assert "| 2 | tuned: confirmed |" in report and f"python/{SHIPPED}" in report
     assert "Copied whole" not in report
+    # The other batch sizes were left out on purpose, and so need no attention.
+    assert result["reasons"] == {"excluded": len(KEYS) - 1, "confirmed": 1}
+    screen = tunecamp(tmp_path, "status", "moe.toml", env=env).stdout
+    assert "Needs attention" in screen and "lacking" not in screen + report
+    assert "could not be timed" not in report and "options leave it out | 17 |" in report
 
     # Half of a pair was never measured, and an edit of the engine's kernel outdates the records.
     half = shutil.copytree(tmp_path / result["tables"], tmp_path / "half")
