@@ -320,6 +320,23 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(tmp_path, finished):
     assert work["sweep_s"] > 0 and not (tmp_path / "records").exists()
 
 
+@pytest.mark.parametrize(
+    ("stack", "message"),
+    [
+        ('python = "no/such/python"', "no/such/python"),
+        ('env = { PYTHONPATH = "broken" }', "this Triton is broken"),
+        ('env = { UNRELATED = "1" }', "are the same software"),
+    ],
+)
+def test_a_dry_run_finds_the_faults_of_the_other_stacks(tmp_path, stack, message):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/triton.py").write_text("raise ImportError('this Triton is broken')")
+    path = campaign(tmp_path)
+    path.write_text(f"{path.read_text()}\n[stacks.other]\n{stack}\n")
+    error = answer(tmp_path, "run", path, "--dry-run", *CPU, code=2)["error"]
+    assert "'other'" in error and message in error
+
+
 def test_the_bundled_router_is_timed_through_each_of_its_routes(tmp_path):
     key = "N=1,C=16,H=4,W=4,K=16,R=3,S=3,sh=1,sw=1,ph=1,pw=1,dh=1,dw=1"
     tiles = {"BLOCK_M": 16, "BLOCK_N": 16, "BLOCK_K": 16}

@@ -27,7 +27,9 @@ Budget = Annotated[
     str | None,
     typer.Option("--budget", metavar="TIME", help="Sweep for this long, such as 90s or 8m."),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the work and an estimate.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only check the stacks, and estimate the work.")
+]
 Card = Annotated[
     str | None,
     typer.Option("--card", metavar="NAME", help="With --dry-run: plan for this GPU, without it."),

@@ -62,7 +62,7 @@ def print_estimate(
     budget_s: float | None,
     as_json: bool,
 ) -> None:
-    """Prints the work that a campaign would do from empty records. This is `--dry-run`."""
+    """Checks a campaign's stacks, and prints its work from empty records. This is `--dry-run`."""
     if where.ray is not None:
         raise InputError(
             "--dry-run estimates for one device of this host, and cannot use --ray.",
@@ -71,11 +71,13 @@ def print_estimate(
     if len(where.devices) > 1:
         typer.echo("The estimate is for one device.", err=True)
     file = Campaign.read(campaign)
+    file.donor()  # Reading the donor now reports a bad one without waiting for a worker to start.
     with (
         tempfile.TemporaryDirectory() as scratch,
         campaign_run(
             file, Records(Path(scratch)), replace(where, devices=where.devices[:1])
         ) as run,
     ):
-        work = estimate(CampaignInputs.of(run), len(file.stacks(stacks)), budget_s)
+        runners = run.open(file.stacks(stacks))  # Each must start and load the kernels.
+        work = estimate(CampaignInputs.of(run), len(runners), budget_s)
     print_answer(as_json, asdict(work), expected_work(work))
