@@ -49,6 +49,7 @@ class NoteKind(Enum):
     NULL_ENTRY = "Some shapes get no entry, since another backend serves them."
     ONLY_BUCKETS = "Some tables cannot hold an entry for a single shape."
     FOREIGN_OPTIONS = "Options of another backend were left out of launches."
+    UNKNOWN_CARD = "The architecture of the card is not known."
     OTHER = "There are other warnings."
     INFORMATION = "This asks nothing of the reader."
 

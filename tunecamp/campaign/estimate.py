@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tunecamp.campaign.inputs import CampaignInputs
+from tunecamp.devices import known_target, target_for
 from tunecamp.judge.noise import BANDS
+from tunecamp.notes import Note, NoteKind
 from tunecamp.runners.pool import usable_cores
 from tunecamp.search.state import EntrySearch, SearchState
 from tunecamp.search.strategies import spread_over_m
 from tunecamp.settings import Search
+from tunecamp.worker.messages import TARGETS
 
 # These are rough durations, as seen on the hosts of docs/benchmarks.md.
 _START_S = 15.0
@@ -78,6 +81,20 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     confirm_s = stacks * (_START_S + each_stack * _COMPARISON_S)
     return Estimate(
         families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes, bool(budget_s)
+    )
+
+
+def absent_card_note(card: str) -> Note:
+    """Says which architecture stands for a card that is planned for without being here."""
+    name = target_for(card)
+    target = f"{name}, with {TARGETS[name].shared_bytes // 1024} KiB of shared memory"
+    if known_target(card):
+        return Note(NoteKind.INFORMATION, f"The plan takes {card} to be {target}.")
+    return Note(
+        NoteKind.UNKNOWN_CARD,
+        f"The architecture of {card} is not known, so the plan assumes {target}. If the card has "
+        "another, its configs and tables may differ from this plan's. Check the name against the "
+        "one that its driver reports.",
     )
 
 

@@ -26,7 +26,7 @@ def inspect(
     target: Annotated[
         str,
         typer.Option(
-            metavar="ARCH", help="The GPU to compile for: sm_90, gfx942, gfx950 or gfx1101."
+            metavar="ARCH", help="The GPU to compile for, such as sm_80, sm_100 or gfx942."
         ),
     ] = "sm_90",
     campaign: Annotated[

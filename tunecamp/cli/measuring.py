@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from tunecamp.campaign.confirm import confirm
-from tunecamp.campaign.estimate import estimate
+from tunecamp.campaign.estimate import absent_card_note, estimate
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.campaign.run import CampaignRun
@@ -80,4 +80,6 @@ def print_estimate(
     ):
         runners = run.open(file.stacks(stacks))  # Each must start and load the kernels.
         work = estimate(CampaignInputs.of(run), len(runners), budget_s)
+    if where.card is not None:
+        work = replace(work, notes=[absent_card_note(where.card), *work.notes])
     print_answer(as_json, asdict(work), expected_work(work))

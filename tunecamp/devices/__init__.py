@@ -8,6 +8,7 @@ a backend that needs torch is its `Device`, which only the timing worker opens.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -65,6 +66,8 @@ class Traits:
     """Compile options that only this backend accepts. Other backends never receive them."""
     targets: Mapping[str, CompileTarget] = field(default_factory=dict)
     """The GPUs that `inspect` can compile for, by the name that `--target` takes."""
+    models: Mapping[str, str] = field(default_factory=dict)
+    """For each target, a regular expression that finds whole words in the names of its cards."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that workers get if `--device` names this backend, and never get otherwise."""
     hiding_environment: Mapping[str, str] = field(default_factory=dict)
@@ -140,11 +143,24 @@ def device_names() -> list[str]:
 
 
 def target_for(card: str) -> str:
-    """Returns the first compile target of the vendor that makes the card of this name."""
+    """Returns the compile target of the card of this name, or else the first of its vendor."""
+    return known_target(card) or next(iter(_backend_of_card(card).traits.targets))
+
+
+def known_target(card: str) -> str | None:
+    """Returns the compile target of the card of this name, or None if its model is not known."""
+    words = re.sub(r"[\W_]+", " ", card)
+    for target, pattern in _backend_of_card(card).traits.models.items():
+        if re.search(rf"\b({pattern})\b", words, re.IGNORECASE):
+            return target
+    return None
+
+
+def _backend_of_card(card: str) -> Backend:
     vendors = {each.vendor: each for each in backends().values() if each.vendor}
     for vendor, backend in vendors.items():
         if card.startswith(vendor):
-            return next(iter(backend.traits.targets))
+            return backend
     raise InputError(
         f"'{card}' is not the name of a card, which begins with {' or '.join(vendors)}.",
         'Give the name that its driver reports, as in --card "NVIDIA H200".',

@@ -188,6 +188,13 @@ def test_a_dry_run_names_the_tables_of_a_card_that_is_not_there(tmp_path, with_e
     assert f"uses: its table {moe}.json" in notes and f"uses: its table {moe}_down.json" in notes
     assert "N=2688,K=7168,device_name=NVIDIA_H200_NVL," in notes
 
+    # vLLM reads a _down table only on Hopper, and Triton has no such FP8 on Ampere.
+    dry_run = ("run", "moe.toml", "--dry-run", "--card")
+    notes = "\n".join(answer(tmp_path, *dry_run, "NVIDIA L40S", env=with_engines)["notes"])
+    assert "sm_89, with 99 KiB" in notes and "NVIDIA_L40S" in notes and "_down" not in notes
+    refusal = answer(tmp_path, *dry_run, "NVIDIA A100-SXM4-80GB", code=2, env=with_engines)
+    assert "FP8" in refusal["error"] and "This GPU is sm_80" in refusal["error"]
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),

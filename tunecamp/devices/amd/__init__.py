@@ -14,7 +14,18 @@ class AmdBackend(Backend):
         targets={
             "gfx942": CompileTarget("hip", "gfx942", 64, 65_536, 304),
             "gfx950": CompileTarget("hip", "gfx950", 64, 163_840, 256),
+            "gfx90a": CompileTarget("hip", "gfx90a", 64, 65_536, 104),
+            "gfx1100": CompileTarget("hip", "gfx1100", 32, 65_536, 48),
             "gfx1101": CompileTarget("hip", "gfx1101", 32, 65_536, 30),
+            "gfx1201": CompileTarget("hip", "gfx1201", 32, 65_536, 32),
+        },
+        models={
+            "gfx942": r"MI300[AX]?|MI308X|MI325X?",
+            "gfx950": r"MI35[05]X?",
+            "gfx90a": r"MI210|MI250X?",
+            "gfx1100": r"RX 7900|W7[89]00",
+            "gfx1101": r"RX 7[78]00 XT|W7700",
+            "gfx1201": r"RX 9070|R9700",
         },
         hiding_environment={"HIP_VISIBLE_DEVICES": NONE_VISIBLE},
     )

@@ -15,7 +15,25 @@ class NvidiaBackend(Backend):
     traits = Traits(
         grid_limits=(2**31 - 1, 65_535, 65_535),
         options=("maxnreg",),
-        targets={"sm_90": CompileTarget("cuda", 90, 32, 232_448, 132)},
+        # The numbers of processors are those of the H100, A100, A10, L40S, B200 and RTX 5090.
+        targets={
+            "sm_90": CompileTarget("cuda", 90, 32, 232_448, 132),
+            "sm_80": CompileTarget("cuda", 80, 32, 166_912, 108),
+            "sm_86": CompileTarget("cuda", 86, 32, 101_376, 72),
+            "sm_89": CompileTarget("cuda", 89, 32, 101_376, 142),
+            "sm_100": CompileTarget("cuda", 100, 32, 232_448, 148),
+            "sm_103": CompileTarget("cuda", 103, 32, 232_448, 148),
+            "sm_120": CompileTarget("cuda", 120, 32, 101_376, 170),
+        },
+        models={
+            "sm_90": r"H100|H800|G?H200|H20",
+            "sm_80": r"A100|A800|A30",
+            "sm_86": r"A2|A10G?|A16|A40|RTX A\d+|RTX 30[5-9]0",
+            "sm_89": r"L4|L20|L40S?|RTX 40[5-9]0|Ada",
+            "sm_100": r"B100|G?B200",
+            "sm_103": r"G?B300",
+            "sm_120": r"RTX 50[5-9]0|RTX PRO \d+ Blackwell",
+        },
         hiding_environment={"CUDA_VISIBLE_DEVICES": NONE_VISIBLE},
         # Without this, asking whether there is a GPU starts CUDA, which no child could then use.
         fork_environment={"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
