@@ -2,21 +2,23 @@
 
 import itertools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tunecamp.bench import Batch, Bench
-from tunecamp.campaign.catalog import choose_families, chosen_tables
+from tunecamp.campaign.catalog import FamilyView, choose_families, chosen_tables
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.plan import shapes_for
-from tunecamp.errors import CheckError
+from tunecamp.errors import CheckError, InputError, first_few
 from tunecamp.family import Config
 from tunecamp.jobs import Case, Job
 from tunecamp.judge.stats import geomean, interval, row_gain
 from tunecamp.progress import Progress
 from tunecamp.runners.interface import Runner
+from tunecamp.shapes import Shape
 from tunecamp.store.state import TUNING_STACK
-from tunecamp.tables import TableSet
+from tunecamp.tables import Table, TableSet
+from tunecamp.tables.pairs import joined
 
 _CaseKey = tuple[str, str]
 """A table's name and a case's id."""
@@ -87,13 +89,16 @@ def _jobs(
     jobs: dict[tuple[str, _CaseKey], Job | None] = {}
     listed = campaign.shapes()
     families = choose_families(campaign, first, runner)
+    if campaign.kernels_supply_tables:
+        donors = _as_library_loads(campaign, donors)
+        first = next(iter(donors.values()))
     for name, own in ((table.family, table) for table in chosen_tables(campaign, first)):
         if (family := families.get(own.kernel)) is None:
             continue
         tables = [donor.tables[name] for donor in donors.values() if name in donor.tables]
-        pins = (table.pinned(entry) for table in tables for entry in table.entries)
+        pins = [shape for table in tables for shape in _pinned_shapes(table, family)]
         siblings = [table for table in first.tables.values() if table.kernel == own.kernel]
-        shapes = dict.fromkeys([*filter(None, pins), *shapes_for(own, siblings, listed)])
+        shapes = dict.fromkeys([*pins, *shapes_for(own, siblings, listed)])
         shapes = shapes or dict.fromkeys(shape.replace(**own.sizes) for shape in family.shapes)
         for case in family.cases(shapes)[0]:
             # A null entry leaves the case to another backend, so it cannot be compared.
@@ -106,6 +111,35 @@ def _jobs(
                 job = Job("confirm", family.name, case, config or {}, baseline, rounds)
                 jobs[label, (name, case.id)] = None if config is None else job
     return jobs
+
+
+def _as_library_loads(campaign: Campaign, donors: Mapping[str, TableSet]) -> dict[str, TableSet]:
+    """Keeps the tables that the library, which is the first donor, reads and another donor has.
+
+    A pair of tables becomes one, because its entries are measured together.
+    """
+    (label, library), *others = donors.items()
+    read = {
+        name: joined(TableSet(d.arch, [t for t in d.tables.values() if t.family in library.tables]))
+        for name, d in others
+    }
+    own = chosen_tables(campaign, joined(library))
+    for name, donor in read.items():
+        if not any(table.family in donor.tables for table in own):
+            raise InputError(
+                f"{name} has no table for {first_few([table.family for table in own], 2)}.",
+                "Name a card that has a table with those sizes.",
+            )
+    shared = [table for table in own if any(table.family in d.tables for d in read.values())]
+    return {label: TableSet(library.arch, shared), **read}
+
+
+def _pinned_shapes(table: Table, family: FamilyView) -> Iterator[Shape]:
+    """Yields the shape of each pin. For a nearest-M key, the family may complete or exclude it."""
+    for entry in table.entries:
+        if shape := table.pinned(entry):
+            reach = table.reach(entry) if table.format_rules.nearest_m else None
+            yield from family.served_shapes(shape, reach)[:1]
 
 
 def _config_for(donor: TableSet, family: str, case: Case) -> Config | None:

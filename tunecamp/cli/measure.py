@@ -175,7 +175,7 @@ def rank_donors(
 ) -> None:
     """Measure several donors on this device, and rank them."""
     from tunecamp.campaign import ranking
-    from tunecamp.campaign.catalog import default_donor
+    from tunecamp.campaign.catalog import default_donor, library_tables
     from tunecamp.campaign.file import Campaign, named_tables
     from tunecamp.cli.opening import local_machine
     from tunecamp.cli.progress import shown_progress
@@ -183,19 +183,19 @@ def rank_donors(
     from tunecamp.store.state import TUNING_STACK
 
     file = Campaign.read(campaign)
-    if file.kernels_supply_tables:
-        raise file.fault(
-            "its gains are over what the engine would load, so a donor only suggests configs.",
-            "Run the campaign. It tries the configs that the engine ships for other cards too.",
-        )
-    own, others = file.donor(), {given: named_tables(given, Path()) for given in donors}
+    own, others = file.named_donor(), {given: named_tables(given, Path()) for given in donors}
     with shown_progress() as progress, local_machine(file, device, progress) as machine:
         runner = machine.open(file.stacks([]))[TUNING_STACK]
-        own = own or default_donor(runner)
-        tables = {f"{own.arch} (the campaign's)": own, **others}
-        ranks = ranking.rank_donors(file, tables, runner, progress)
+        if file.kernels_supply_tables:
+            baseline = f"{file.kernels().adapter.title}'s own configs"
+            tables = {baseline: library_tables(runner)[0]}
+        else:
+            own = own or default_donor(runner)
+            baseline, tables = own.arch, {}
+        tables |= {f"{own.arch} (the campaign's)": own} if own else {}
+        ranks = ranking.rank_donors(file, tables | others, runner, progress)
     data = {"device": runner.identity.device, "donors": [asdict(rank) for rank in ranks]}
-    print_answer(as_json, data, donor_ranks(ranks, own.arch, runner.identity.device))
+    print_answer(as_json, data, donor_ranks(ranks, baseline, runner.identity.device))
 
 
 def doctor(

@@ -155,6 +155,26 @@ def test_vllms_defaults_are_retuned_and_its_loaders_read_the_tables_back(tmp_pat
     assert f"vLLM does not load {moe.name} as emitted" in refusal["error"]
 
 
+def test_other_cards_tables_are_ranked_against_what_the_engine_would_load(tmp_path, installed):
+    site, env = installed
+    write_table(site / SHIPPED / f"triton_3_1_0/{MOE}.json", SLOW)
+    write_table(tmp_path / "fast/E=2,N=32,device_name=Fast.json", FAST)
+    # Only the second table of this pair is at fault, since a tile's side must be a power of 2.
+    write_table(tmp_path / "odd/E=2,N=32,device_name=Odd.json", FAST)
+    down = {2: FAST, 4: FAST | {"BLOCK_SIZE_N": 24}}
+    (tmp_path / "odd/E=2,N=32,device_name=Odd_down.json").write_text(json.dumps(down))
+    write_table(tmp_path / "other/E=4,N=32,device_name=Other.json", FAST)
+    write_campaign(tmp_path, "sglang", "batch_sizes = [2, 4]", 'donor = "fast"')
+    command = ("rank-donors", "moe.toml", "--device", "cpu")
+    fast, own, odd = answer(tmp_path, *command, "odd", env=env)["donors"]
+    assert (own["donor"], odd["donor"]) == ("SGLang's own configs", "odd")
+    assert "the campaign's" in fast["donor"] and fast["gain"] > own["gain"]
+    assert (fast["cases"], fast["failures"], len(odd["failures"])) == (1, [], 1)
+    assert "M=4" in odd["failures"][0]
+    refusal = answer(tmp_path, *command, "other", code=2, env=env)
+    assert "other has no table for fused_moe-E=2-N=32" in refusal["error"]
+
+
 def test_the_guides_set_up_is_checked_with_no_gpu(tmp_path, with_engines):
     sizes = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_attention_heads": 32}
     (model := tmp_path / "Qwen3-30B-A3B").mkdir()
