@@ -93,7 +93,7 @@ class Choice:
                 self.rearranged, "another layout"
             ),
         }
-        notes = []
+        notes: list[str] = []
         for what, causes in groups.items():
             listed = ((c, causes.get(config_id(c))) for c in self.entry.listed)
             if named := [f"{config_text(config)} ({why})" for config, why in listed if why]:
