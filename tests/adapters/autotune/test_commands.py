@@ -233,6 +233,19 @@ def test_exec_passes_on_the_exit_status_and_runs_the_environments_own_startup_fi
     assert done.returncode == 7, done.stderr
 
 
+@pytest.mark.parametrize("on_miss", ["autotune", "nearest"])
+def test_a_miss_of_a_tuner_with_tritons_own_timer_runs_with_no_gpu(folder, tuned, on_miss):
+    code = (
+        "import torch, triton; from toylib import ops; x = torch.ones(64); "
+        "tuner = triton.autotune(ops.blocks(32, 64), key=['n'])(ops.negate_kernel); "
+        "tuner[ops.grid(64)](x, x, 64); print(x.sum().item())"
+    )
+    env = {"PYTHONPATH": os.pathsep.join([str(LIBRARY), *sys.path]), "CUDA_VISIBLE_DEVICES": ""}
+    options = ("--tables", TABLES, "--device", "cpu", "--on-miss", on_miss)
+    done = tunecamp(folder, "exec", *options, "--", sys.executable, "-c", code, env=env)
+    assert lines(done) == [-64.0] and "takes the first config" in done.stderr
+
+
 def test_exec_says_so_when_no_process_was_served(folder, tuned):
     done = tunecamp(folder, "exec", "--tables", TABLES, "--", sys.executable, "-I", "-c", "pass")
     assert done.returncode == 0 and "the tables were not used" in done.stderr

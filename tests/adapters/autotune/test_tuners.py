@@ -127,7 +127,7 @@ def served(monkeypatch, tuner, warps, captured, device=None, **changes):
     )
     warned = []
     note = lambda kind, message: warned.append(message)  # noqa: E731
-    return serving._ServedTuner(tuner, tables, "error", None, note), warned
+    return serving._ServedTuner(tuner, tables, changes.get("on_miss", "error"), None, note), warned
 
 
 def test_a_widened_config_is_served_but_a_withdrawn_one_is_not(monkeypatch):
@@ -143,6 +143,38 @@ def test_an_edited_entry_is_served_with_a_warning(monkeypatch):
     stand_in, warned = served(monkeypatch, tuner, 4, tuner, edited=True)
     stand_in.run(8)
     assert tuner.fn.warps == [4] and "never checked" in warned[0]
+
+
+def needs_a_gpu(call, quantiles):
+    raise RuntimeError("0 active drivers")
+
+
+def test_under_the_interpreter_a_miss_that_cannot_be_timed_takes_the_first_config(monkeypatch):
+    tuner = tuner_of(2, 4)
+    tuner.do_bench = needs_a_gpu
+    stand_in, warned = served(monkeypatch, tuner, 4, tuner, on_miss="autotune")
+    for n in (9, 9, 8):
+        stand_in.run(n)
+    assert tuner.fn.warps == [2, 2, 4] and "cannot time configs" in warned[-1]
+
+
+def test_a_kernels_own_error_in_a_miss_is_not_hidden(monkeypatch):
+    tuner = tuner_of(2, 4)
+    tuner.do_bench, tuner.fn.run = needs_a_gpu, lambda *_, **__: 1 / 0
+    stand_in, warned = served(monkeypatch, tuner, 4, tuner, on_miss="autotune")
+    with pytest.raises(ZeroDivisionError):
+        stand_in.run(9)
+    assert not any("cannot time" in each for each in warned)
+
+
+def test_on_a_gpu_an_error_of_the_librarys_timer_is_not_hidden(monkeypatch):
+    monkeypatch.setattr(serving.cards, "name", lambda function: "H100")
+    tuner = tuner_of(2, 4)
+    tuner.do_bench = needs_a_gpu
+    stand_in, _ = served(monkeypatch, tuner, 4, tuner, device="H100", on_miss="autotune")
+    stand_in._has_mixed_cards = False
+    with pytest.raises(RuntimeError, match="0 active drivers"):
+        stand_in.run(9)
 
 
 def test_in_a_process_with_two_models_of_card_only_the_right_one_is_served(monkeypatch):

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import triton
+from triton.errors import TritonError
 
 from tunecamp.adapters.autotune import kernels, tuners
 from tunecamp.adapters.autotune.served import ON_MISS, KernelTable, ServedTables
@@ -195,12 +196,31 @@ class _ServedTuner:
         later = " Later misses are not reported." if miss.kind == "key" else ""
         self._warn_once(miss.kind, f"{cause} The library's own autotuner takes over.{later}")
         self._missed[quick] = None
+        try:
+            return self._tune(call)
+        except Exception as error:
+            # Most timers need a GPU, and there is no telling beforehand whether a library's does.
+            if self._card is not None or isinstance(error, TritonError):
+                raise
+            failure = type(error).__name__
+        # An error that has nothing to do with timing is raised again here.
+        configs = tuners.allowed(tuner, call)
+        self._missed[quick], result = tuners.run_first_usable(tuner, configs, call)
+        self._warn_once(
+            "interpreter",
+            f"The library's autotuner cannot time configs under {_INTERPRETER} ({failure}), so a "
+            "miss takes the first config that the library allows, unchecked.",
+        )
+        return result
+
+    def _tune(self, call: KernelCall) -> Any:
+        """Makes a key's first call with the library's own autotuner."""
         if not self._misses:
-            return tuners.run_unchanged(tuner, call)
+            return tuners.run_unchanged(self._tuner, call)
         from tunecamp.adapters.autotune.capturing import launching_from_tuner
 
         with launching_from_tuner():  # The configs that it only times need no warming.
-            return tuners.run_unchanged(tuner, call)
+            return tuners.run_unchanged(self._tuner, call)
 
     def _record(self, quick: tuple[Any, ...], call: KernelCall) -> None:
         if self._misses:
