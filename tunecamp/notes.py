@@ -14,6 +14,7 @@ class NoteKind(Enum):
     OTHER_CAMPAIGN = "Some measurements are from another campaign."
     OTHER_MODEL_OF_CARD = "Some measurements are from another model of GPU."
     EDITED_KERNELS = "The kernels have changed since they were timed."
+    CHANGED_INPUTS = "The kernels' inputs have changed since they were timed."
     PAST_WRONG_RESULT = "A config that ships once gave a wrong result."
     SUSPECT_DONOR = "An inherited config failed on another shape."
     BROKEN_STACK = "Nothing ran on one of the stacks."

@@ -49,7 +49,8 @@ def test_a_note_is_plain_text_in_json_and_keeps_its_kind_when_copied():
 
 
 def test_the_program_gives_every_kind_of_note():
-    assert {kind for kind, _ in notes_in("**/*.py")} | {NoteKind.OTHER} == set(NoteKind)
+    source = "".join(file.read_text("utf-8") for file in PACKAGE.glob("**/*.py"))
+    assert [kind for kind in NoteKind if f"NoteKind.{kind.name}" not in source] == []
 
 
 def test_every_note_that_is_stored_gets_its_own_kind_back(report):

@@ -60,6 +60,8 @@ class Adapter(ABC):
     supplies_tables = False
     """Whether the tables to beat, and their names, come from `Family.current_tables`. A donor that
     the campaign names then only suggests configs."""
+    hashed_data: str = ""
+    """What the kernels' hash covers beside their source, if anything, as a phrase in the plural."""
 
     @abstractmethod
     def locate(self, given: str, folder: Path) -> Kernels:
@@ -113,6 +115,10 @@ class Adapter(ABC):
         It is also kept in the records, so it must hold nothing private.
         """
         return {}
+
+    def same_source(self, measured: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+        """Whether two results of `manifest_data` show that only the `hashed_data` can differ."""
+        return False
 
     def deploy(self, folder: Path, target: Path, stack: StackCommand) -> list[str]:
         """Copies the tables in `folder` to `target`, in a form that the library can be pointed at.

@@ -55,7 +55,7 @@ def open_stacks(
     stacks = {name: stack for name, stack in campaign.stacks(chosen).items() if name not in without}
     runners = run.open(stacks)
     tuning = runners[TUNING_STACK]
-    if changed := what_changed(state.tuning, StackState(tuning.identity, tuning.instrument)):
+    if changed := what_changed(run, state.tuning, StackState(tuning.identity, tuning.instrument)):
         raise InputError(f"{records.folder}: since the sweep, {changed}.", _SWEEP_AGAIN)
     state.rule, state.timing = campaign.contents.rule, campaign.contents.timing
     state.withdrawn_stacks = sorted({*state.withdrawn_stacks, *without} - runners.keys())
@@ -70,7 +70,7 @@ def _record_stack(run: CampaignRun, name: str, runner: Runner) -> None:
     for other, stack in list(stacks.items()):
         if other != name and stack.identity.fingerprint == now.identity.fingerprint:
             stacks[name] = stacks.pop(other)  # This is the same software under a new name.
-    if name in stacks and (changed := what_changed(stacks[name], now)):
+    if name in stacks and (changed := what_changed(run, stacks[name], now)):
         run.progress.note(f"For stack '{name}', {changed}. It is confirmed again.")
         if stacks[name].identity.fingerprint != now.identity.fingerprint:
             run.records.state.withdrawn_stacks.append(f"{name} ({stacks[name].identity})")

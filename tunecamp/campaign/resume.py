@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.run import CampaignRun
+from tunecamp.campaign.source import changed_data
 from tunecamp.errors import InputError
 from tunecamp.store.digest import short_hash, spelled, spelled_shape
 from tunecamp.store.records import Records, tables_source
@@ -24,7 +25,7 @@ def resume(run: CampaignRun, planned: State) -> None:
     Rows that were measured with other kernels or software stay on disk, but no longer count.
     """
     state, now = run.records.state, planned.tuning
-    if changed := what_changed(state.tuning, now):
+    if changed := what_changed(run, state.tuning, now):
         run.progress.note(
             f"Since these records were made, {changed}. Earlier measurements are kept, but cannot "
             "be compared with new ones, so everything is measured again."
@@ -72,10 +73,11 @@ def request_hash(campaign: Campaign) -> str:
     return short_hash(scope, list(map(spelled_shape, campaign.shapes())), search, *widen)
 
 
-def what_changed(before: StackState, now: StackState) -> str | None:
+def what_changed(run: CampaignRun, before: StackState, now: StackState) -> str | None:
     """Says why measurements from `before` cannot be used with those from `now`, if they cannot."""
     if before.identity.kernels_sha256 != now.identity.kernels_sha256:
-        return "the kernels' source has changed"
+        data = changed_data(run.records.state, run.campaign.kernels())
+        return f"{data} have changed" if data else "the kernels' source has changed"
     if before.identity.fingerprint != now.identity.fingerprint:
         return f"the software has changed from {before.identity} to {now.identity}"
     if before.setup != now.setup:

@@ -25,9 +25,19 @@ class Mismatch:
     message: str
     certain: bool
     """This is False if the source could not be checked, and so may still be the same."""
+    in_source: bool = True
+    """This is False if only other data under the same hash has changed, such as captured calls."""
 
 
-def edit_since_tuning(records: Records, kernels: Kernels | None) -> str | None:
+def changed_data(state: State, kernels: Kernels) -> str | None:
+    """For kernels whose hash has changed, names the cause if it is not their source."""
+    adapter = kernels.adapter
+    if adapter.hashed_data and adapter.same_source(state.library, adapter.manifest_data(kernels)):
+        return adapter.hashed_data
+    return None
+
+
+def edit_since_tuning(records: Records, kernels: Kernels | None) -> Mismatch | None:
     """Says how the kernels differ from the measured ones, if they are found and certainly differ.
 
     Without `kernels`, they are looked for where the records say that they were.
@@ -40,7 +50,7 @@ def edit_since_tuning(records: Records, kernels: Kernels | None) -> str | None:
             kernels = adapter.locate_in(Path())
         kernels = kernels or Kernels.locate(state.kernels.name, Path())
         if (found := _mismatch(state, kernels)) and found.certain:
-            return found.message
+            return found
     return None
 
 
@@ -55,7 +65,8 @@ def mismatch_with(state: State, given: Sequence[str]) -> Mismatch | None:
         raise InputError("--kernels names two sets of kernels.", "Name one, and any folders.")
     name = state.kernels.name
     kernels = Kernels.locate(named[0], Path()) if named else kernel_files.locate(folders, name)
-    return _mismatch(state, kernels, folders)
+    found = _mismatch(state, kernels, folders)
+    return found if found and found.in_source else None
 
 
 def _mismatch(state: State, kernels: Kernels, folders: Sequence[Path] = ()) -> Mismatch | None:
@@ -78,7 +89,11 @@ def _mismatch(state: State, kernels: Kernels, folders: Sequence[Path] = ()) -> M
     if len(found) == len(files) and source_hash(found) == state.kernels.sha256:
         return None
     absent = files.keys() - found.keys()
-    return _describe_mismatch(state, absent, found, adapted=kernels.adapter_name != PLAIN)
+    mismatch = _describe_mismatch(state, absent, found, adapted=kernels.adapter_name != PLAIN)
+    if mismatch and (data := changed_data(state, kernels)):
+        message = f"The kernels are the same, but {data} have changed since they were measured."
+        return Mismatch(message, certain=True, in_source=False)
+    return mismatch
 
 
 def _describe_mismatch(

@@ -19,7 +19,7 @@ from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
 from tunecamp.devices import device_names
 from tunecamp.errors import InputError
-from tunecamp.notes import Note, NoteKind
+from tunecamp.notes import Note, NoteKind, kind_of
 from tunecamp.render.document import Block, Bullets, Commands, Styled
 from tunecamp.report import output
 from tunecamp.report.attention import concerns, only_informs
@@ -144,16 +144,19 @@ def _write_report(report: Report) -> tuple[Path, Path]:
 
 
 def _edit_warnings(campaign: Path | None, records: Records) -> list[str]:
-    """The warning that the kernels have been edited since they were measured, if they have."""
+    """The warning that the kernels or their inputs have changed since they were measured."""
     kernels = None
     with suppress(InputError):  # The kernels may be missing, as these commands need only records.
         kernels = Campaign.read(campaign).kernels() if campaign else None
-    edit = edit_since_tuning(records, kernels)
-    return [Note(NoteKind.EDITED_KERNELS, f"{edit} Run the campaign again.")] if edit else []
+    if (edit := edit_since_tuning(records, kernels)) is None:
+        return []
+    text = f"{edit.message} Run the campaign again."
+    return [Note(NoteKind.EDITED_KERNELS if edit.in_source else NoteKind.CHANGED_INPUTS, text)]
 
 
 def _with_warnings(summary: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
-    return {**summary, "kernels_changed": bool(warnings), "notes": [*summary["notes"], *warnings]}
+    edited = NoteKind.EDITED_KERNELS in map(kind_of, warnings)
+    return {**summary, "kernels_changed": edited, "notes": [*summary["notes"], *warnings]}
 
 
 def _next_command(results: Results, campaign: Path | None) -> str:

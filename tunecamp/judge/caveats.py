@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tunecamp.adapters import adapter_named
 from tunecamp.errors import first_few
 from tunecamp.jobs import config_id
 from tunecamp.judge.evidence import unsafe_arms
@@ -74,7 +75,9 @@ def past_wrong_results(
     for config, entries in holders.items():
         row = arms[config]
         if row.kernels_sha256 != state.kernels.sha256:
-            when = f"under an earlier source of the kernels (hash {row.kernels_sha256[:12]})"
+            data = adapter_named(state.kernels.name).hashed_data
+            earlier = f"version of the kernels or of {data}" if data else "source of the kernels"
+            when = f"under an earlier {earlier} (hash {row.kernels_sha256[:12]})"
         else:
             when = f"on Triton {row.triton}, in measurements that no longer count"
         yield Note(

@@ -224,6 +224,34 @@ def test_capturing_again_adds_to_the_folder_and_the_same_records_take_it(tmp_pat
     assert any("its source has changed since it was captured" in note for note in tuned["notes"])
 
 
+def test_a_new_or_larger_call_is_not_taken_for_an_edit_of_the_kernels(tmp_path):
+    shutil.copytree(LIBRARY / "toylib", tmp_path / "toylib")
+    campaign = ("calls/campaign.toml", "--device", "cpu")
+    audit = ("audit-donor", "--records", "records/calls", "--kernels", "calls")
+
+    def capture_of(calls):
+        code = f"import torch; from toylib import ops; {calls}"
+        capture(tmp_path, "--no-shapes", "--device", "cpu", "--", sys.executable, "-c", code)
+
+    capture_of("ops.mean(torch.ones(8))")
+    answer(tmp_path, "run", *campaign)
+    capture_of("ops.mean(torch.ones(64)); ops.total(torch.ones(64))")
+    status = answer(tmp_path, "status", campaign[0])
+    assert not status["kernels_changed"] and answer(tmp_path, *audit)["ok"]
+    said = [
+        status["notes"][-1],
+        answer(tmp_path, "confirm", *campaign, code=2)["error"],
+        tunecamp(tmp_path, "run", *campaign).stderr,
+    ]
+    assert all("the captured calls have changed" in s and "source" not in s for s in said), said
+
+    source = tmp_path / "toylib/ops.py"
+    source.write_text(source.read_text().replace("tl.store(partials +", "tl.store(0 + partials +"))
+    capture_of("ops.total(torch.ones(64))")
+    assert answer(tmp_path, "status", campaign[0])["kernels_changed"]
+    assert answer(tmp_path, *audit, code=1)["problems"][0]["kind"] == "kernels_mismatch"
+
+
 def test_exec_passes_on_the_exit_status_and_runs_the_environments_own_startup_file(folder, tuned):
     (folder / "site").mkdir()
     (folder / "site/sitecustomize.py").write_text("STATUS = 7")

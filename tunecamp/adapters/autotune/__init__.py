@@ -11,6 +11,7 @@ Its modules run in three kinds of process:
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ PLUGINS = Path(__file__).with_name("plugins")
 
 class Autotune(Adapter):
     name = "autotune"
+    hashed_data = "the captured calls"
 
     def locate(self, given: str, folder: Path) -> Kernels:
         path = (folder / user_path(given)).resolve()
@@ -41,6 +43,12 @@ class Autotune(Adapter):
 
     def manifest_data(self, kernels: Kernels) -> dict[str, Any]:
         return CaptureFolder(Path(kernels.checkout or "")).for_manifest()
+
+    def same_source(self, measured: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+        def sources(data: Mapping[str, Any]) -> set[tuple[str, str]]:
+            return {(name, about["source"]) for name, about in data.get("kernels", {}).items()}
+
+        return bool(sources(measured)) and sources(measured) <= sources(now)
 
 
 ADAPTER = Autotune()
