@@ -176,6 +176,16 @@ def test_tables_for_another_card_or_source_are_not_applied(served):
     assert "another source" in served["other_source"]["error"]
 
 
+@pytest.mark.parametrize("heuristic", ['args["bias"] is not None', 'args["BLOCK"] == 0'])
+def test_tables_are_not_applied_after_a_heuristic_is_edited(folder, tuned, tmp_path, heuristic):
+    source = shutil.copytree(LIBRARY / "toylib", tmp_path / "toylib") / "ops.py"
+    source.write_text(source.read_text().replace(heuristic, f"{heuristic} and True"))
+    script = shutil.copy(LIBRARY / "small.py", tmp_path)
+    options = ("--tables", TABLES, "--on-miss", "error", "--device", "cpu")
+    done = tunecamp(folder, "exec", *options, "--", sys.executable, script)
+    assert done.returncode == 1 and "tuned for another source of it" in done.stderr
+
+
 def test_misses_become_the_next_capture(folder, served):
     (file,) = folder.glob("misses/calls/*/*.json")
     assert json.loads(file.read_text())["key"].startswith("n=300,")

@@ -1,6 +1,5 @@
 """Forcing, keying and serving a tuner whose kernel only notes the configs that it is run with."""
 
-import importlib
 import json
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from tunecamp.adapters.autotune import kernels, serving, tuners
 from tunecamp.adapters.autotune.families import CapturedKernel
 from tunecamp.adapters.autotune.folder import CapturedCall
 from tunecamp.adapters.autotune.served import KernelTable
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.errors import CheckError
 from tunecamp.family import Unsupported
 from tunecamp.shapes import Problem
@@ -119,7 +119,7 @@ def served(monkeypatch, tuner, warps, captured, device=None, **changes):
     key, parts = tuners.table_key(tuner, tuners.quick_key(tuner, CALL.named(tuner)))
     configs = {key: {"num_warps": warps, "num_stages": 3}}
     hashes = [tuners.list_hash(captured)]
-    table = KernelTable(kernels.source_of(tuner), configs, {key: parts}, {}, hashes, set())
+    table = KernelTable(source_of(tuner), configs, {key: parts}, {}, hashes, set())
     if changes.get("edited"):
         table = replace(table, edited={key})
     tables = SimpleNamespace(
@@ -190,17 +190,6 @@ def test_in_a_process_with_two_models_of_card_only_the_right_one_is_served(monke
     with pytest.raises(CheckError, match="tuned on H100, and this is A100"):
         stand_in.run(8)
     assert tuner.fn.warps == [4]
-
-
-def test_a_kernels_source_includes_the_globals_that_give_its_defaults(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    found = set()
-    for rows in (1, 2):
-        text = f"import triton\nROWS = {rows}\n@triton.jit\ndef kernel(rows=ROWS):\n    pass\n"
-        (tmp_path / f"rows_{rows}.py").write_text(text)
-        importlib.invalidate_caches()
-        found.add(kernels.source_of(kernels.find(f"rows_{rows}:kernel")[0]))
-    assert len(found) == 2
 
 
 def test_a_library_that_exits_as_it_is_imported_does_not_end_the_worker(tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from tunecamp.adapters.autotune import kernels, tuners
 from tunecamp.adapters.autotune.folder import CapturedCall, OverLimit
 from tunecamp.adapters.autotune.privacy import library_messages_withheld
 from tunecamp.adapters.autotune.recording import Recorder
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.adapters.autotune.tuners import KernelCall, TritonConfig
 from tunecamp.devices.common import cards
 
@@ -98,7 +99,7 @@ class _KernelCapture:
 
     @cached_property
     def _source(self) -> str:
-        return kernels.source_of(self._kernel)
+        return source_of(kernels.outermost(self._kernel))
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:

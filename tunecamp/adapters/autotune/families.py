@@ -12,6 +12,7 @@ import triton
 from tunecamp.adapters.autotune import arguments, kernels, tuners
 from tunecamp.adapters.autotune.folder import CapturedCall, CaptureFolder
 from tunecamp.adapters.autotune.privacy import library_messages_withheld
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.devices import backends
 from tunecamp.devices.common import cards
 from tunecamp.family import Config, CrossChecked, Tensors, Unsupported, for_backend
@@ -86,7 +87,7 @@ class CapturedKernel(CrossChecked):
                 self.tuner = kernels.tuner_in(kernels.find(call.kernel, call.root))
             except Exception as error:
                 self.import_error = error
-        self._source = self.tuner and kernels.source_of(self.tuner)
+        self._source = self.tuner and source_of(kernels.outermost(self.tuner))
 
     def m(self, shape: Shape) -> int:
         self._call(shape)

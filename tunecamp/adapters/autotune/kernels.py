@@ -1,4 +1,4 @@
-"""Names a Triton kernel so that another process can find it, and hashes its source.
+"""Names a Triton kernel so that another process can find it.
 
 A kernel is a chain of wrappers, each of which holds the next as `fn`: perhaps heuristics and an
 autotuner, then the JIT function, and last the Python function.
@@ -6,7 +6,6 @@ autotuner, then the JIT function, and last the Python function.
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import importlib
 import importlib.machinery
@@ -14,13 +13,10 @@ import importlib.util
 import inspect
 import re
 import sys
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from triton.language import constexpr, dtype
 from triton.runtime import Autotuner
 
 _SCRIPTS = ("__main__", "__mp_main__")
@@ -63,6 +59,15 @@ def address_of(kernel: Any) -> str:
             if leads_here(value):
                 return f"{name}:{attribute}"
     raise ValueError("it is made while the program runs, and is not a global of its package")
+
+
+def outermost(kernel: Any) -> Any:
+    """The start of the chain that leads to `kernel`, or the kernel itself if it has no address."""
+    try:
+        module, _, attribute = address_of(kernel).partition(":")
+    except ValueError:
+        return kernel
+    return getattr(sys.modules.get(module), attribute, kernel)
 
 
 def own_name(kernel: Any) -> str:
@@ -132,50 +137,3 @@ def tuner_in(links: list[Any]) -> Any:
         if isinstance(link, Autotuner):
             return link
     raise ImportError("the kernel is no longer under an autotuner")
-
-
-def source_of(kernel: Any) -> str:
-    """A hash of the kernel's text, and of the JIT functions and constants that it uses.
-
-    Triton's own `cache_key` will not do. It changes with Triton's release and with the kernel's
-    place in its file, and an interpreted kernel has none.
-    """
-    texts: list[str] = []
-    functions = [chain(kernel)[-1].fn]
-    for function in functions:  # The list grows as the loop finds more.
-        text = textwrap.dedent(inspect.getsource(function))
-        text = "def " + re.split(r"^def ", text, maxsplit=1, flags=re.MULTILINE)[-1]
-        texts.append(text)
-        for name, value in _globals_used(function, ast.parse(text)):
-            if isinstance(value, constexpr):
-                value = value.value
-                if not chain(value):
-                    texts.append(re.sub(r" at 0x\w+", "", f"{name}={value!r}"))
-            elif isinstance(value, int | float | str | dtype):  # Such as a parameter's default.
-                texts.append(f"{name}={value!r}")
-            called = links[-1].fn if (links := chain(value)) else None
-            if called and called not in functions and not called.__module__.startswith("triton."):
-                functions.append(called)
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
-
-
-def _globals_used(function: Any, tree: ast.AST) -> Iterator[tuple[str, Any]]:
-    """Yields each name in the function that is not local, with its value, as in `a` or `a.b`."""
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    scope = {**function.__globals__, **{name: cell.cell_contents for name, cell in cells}}
-
-    def value_of(node: ast.AST) -> Any:
-        if isinstance(node, ast.Name):
-            return None if node.id in function.__code__.co_varnames else scope.get(node.id)
-        if isinstance(node, ast.Attribute) and isinstance(
-            owner := value_of(node.value), ModuleType
-        ):
-            return None if owner.__name__.startswith("triton") else vars(owner).get(node.attr)
-        return None
-
-    found = (
-        (ast.unparse(node), value)
-        for node in ast.walk(tree)
-        if (value := value_of(node)) is not None
-    )
-    yield from sorted(dict(found).items())

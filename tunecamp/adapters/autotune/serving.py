@@ -12,6 +12,7 @@ from triton.errors import TritonError
 
 from tunecamp.adapters.autotune import kernels, tuners
 from tunecamp.adapters.autotune.served import ON_MISS, KernelTable, ServedTables
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.adapters.autotune.tuners import KernelCall, TritonConfig
 from tunecamp.devices.common import cards
 from tunecamp.errors import CheckError, InputError, suggestion
@@ -160,7 +161,7 @@ class _ServedTuner:
             raise _Miss(str(error)) from None
         if (table := self._tables.kernels.get(address)) is None:
             raise _Miss("they have no table for it")
-        if table.source != kernels.source_of(tuner):
+        if table.source != source_of(kernels.outermost(tuner)):
             raise _Miss("they were tuned for another source of it", f"source of {address}")
         return table
 

@@ -10,6 +10,7 @@ import torch
 
 from tunecamp.adapters.autotune import arguments, kernels, tuners
 from tunecamp.adapters.autotune.served import WARMING_FAMILY, ServedTables
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.devices.common import cards
 from tunecamp.family import Config, CrossChecked, Tensors, Unsupported
 from tunecamp.shapes import Problem
@@ -48,7 +49,7 @@ class ServedLaunches(CrossChecked):
 
     def _launch(self, launch: dict[str, Any]) -> None:
         links, encoded = _find(launch), launch["arguments"]
-        if kernels.source_of(links[-1]) != launch["source"]:
+        if source_of(links[0]) != launch["source"]:
             raise Unsupported("its source has changed since it was captured")
         sizes = launch["storage_bytes"]
         storages = [torch.empty(size, dtype=torch.uint8, device="meta") for size in sizes]
