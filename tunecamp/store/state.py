@@ -12,11 +12,15 @@ from tunecamp.family import Config
 from tunecamp.jobs import Cache, Case, Mode, Spacing
 from tunecamp.settings import Rule, Search, Timing
 from tunecamp.store.digest import short_hash
+from tunecamp.store.stored_notes import with_kind
 from tunecamp.tables import EntryId
+from tunecamp.tables.values import NULL_MEANING
 
 FORMAT = 2
 """The format that is written. Every earlier one is read too."""
 TUNING_STACK = "main"
+EXCLUDED_BY_OPTIONS = "the campaign's options leave it out"
+"""A value of `PlannedEntry.unmeasured`. Records hold it, so it must not be reworded."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,11 @@ class PlannedEntry:
     @property
     def id(self) -> str:
         return f"{self.table} {self.entry}"
+
+    @property
+    def excluded(self) -> bool:
+        """Whether it has no cases on purpose, so that no measurement is lacking."""
+        return self.unmeasured in (EXCLUDED_BY_OPTIONS, NULL_MEANING)
 
 
 @dataclass
@@ -289,6 +298,8 @@ class State:
         keys = {(route.table, route.key) for route in self.routes}
         deciding = {(route.table, route.key) for route in self.routes if route.move}
         require(keys == deciding, "routes", "must have a deciding one for each key")
+        self.notes = list(map(with_kind, self.notes))
+        self.sweep_notes = list(map(with_kind, self.sweep_notes))
 
     @property
     def tuning(self) -> StackState:

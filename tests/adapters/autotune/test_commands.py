@@ -176,6 +176,16 @@ def test_tables_for_another_card_or_source_are_not_applied(served):
     assert "another source" in served["other_source"]["error"]
 
 
+@pytest.mark.parametrize("heuristic", ['args["bias"] is not None', 'args["BLOCK"] == 0'])
+def test_tables_are_not_applied_after_a_heuristic_is_edited(folder, tuned, tmp_path, heuristic):
+    source = shutil.copytree(LIBRARY / "toylib", tmp_path / "toylib") / "ops.py"
+    source.write_text(source.read_text().replace(heuristic, f"{heuristic} and True"))
+    script = shutil.copy(LIBRARY / "small.py", tmp_path)
+    options = ("--tables", TABLES, "--on-miss", "error", "--device", "cpu")
+    done = tunecamp(folder, "exec", *options, "--", sys.executable, script)
+    assert done.returncode == 1 and "tuned for another source of it" in done.stderr
+
+
 def test_misses_become_the_next_capture(folder, served):
     (file,) = folder.glob("misses/calls/*/*.json")
     assert json.loads(file.read_text())["key"].startswith("n=300,")
@@ -224,6 +234,34 @@ def test_capturing_again_adds_to_the_folder_and_the_same_records_take_it(tmp_pat
     assert any("its source has changed since it was captured" in note for note in tuned["notes"])
 
 
+def test_a_new_or_larger_call_is_not_taken_for_an_edit_of_the_kernels(tmp_path):
+    shutil.copytree(LIBRARY / "toylib", tmp_path / "toylib")
+    campaign = ("calls/campaign.toml", "--device", "cpu")
+    audit = ("audit-donor", "--records", "records/calls", "--kernels", "calls")
+
+    def capture_of(calls):
+        code = f"import torch; from toylib import ops; {calls}"
+        capture(tmp_path, "--no-shapes", "--device", "cpu", "--", sys.executable, "-c", code)
+
+    capture_of("ops.mean(torch.ones(8))")
+    answer(tmp_path, "run", *campaign)
+    capture_of("ops.mean(torch.ones(64)); ops.total(torch.ones(64))")
+    status = answer(tmp_path, "status", campaign[0])
+    assert not status["kernels_changed"] and answer(tmp_path, *audit)["ok"]
+    said = [
+        status["notes"][-1],
+        answer(tmp_path, "confirm", *campaign, code=2)["error"],
+        tunecamp(tmp_path, "run", *campaign).stderr,
+    ]
+    assert all("the captured calls have changed" in s and "source" not in s for s in said), said
+
+    source = tmp_path / "toylib/ops.py"
+    source.write_text(source.read_text().replace("tl.store(partials +", "tl.store(0 + partials +"))
+    capture_of("ops.total(torch.ones(64))")
+    assert answer(tmp_path, "status", campaign[0])["kernels_changed"]
+    assert answer(tmp_path, *audit, code=1)["problems"][0]["kind"] == "kernels_mismatch"
+
+
 def test_exec_passes_on_the_exit_status_and_runs_the_environments_own_startup_file(folder, tuned):
     (folder / "site").mkdir()
     (folder / "site/sitecustomize.py").write_text("STATUS = 7")
@@ -231,6 +269,19 @@ def test_exec_passes_on_the_exit_status_and_runs_the_environments_own_startup_fi
     env = {"PYTHONPATH": os.pathsep.join([str(folder / "site"), *sys.path])}
     done = tunecamp(folder, "exec", "--tables", TABLES, "--", sys.executable, "-c", code, env=env)
     assert done.returncode == 7, done.stderr
+
+
+@pytest.mark.parametrize("on_miss", ["autotune", "nearest"])
+def test_a_miss_of_a_tuner_with_tritons_own_timer_runs_with_no_gpu(folder, tuned, on_miss):
+    code = (
+        "import torch, triton; from toylib import ops; x = torch.ones(64); "
+        "tuner = triton.autotune(ops.blocks(32, 64), key=['n'])(ops.negate_kernel); "
+        "tuner[ops.grid(64)](x, x, 64); print(x.sum().item())"
+    )
+    env = {"PYTHONPATH": os.pathsep.join([str(LIBRARY), *sys.path]), "CUDA_VISIBLE_DEVICES": ""}
+    options = ("--tables", TABLES, "--device", "cpu", "--on-miss", on_miss)
+    done = tunecamp(folder, "exec", *options, "--", sys.executable, "-c", code, env=env)
+    assert lines(done) == [-64.0] and "takes the first config" in done.stderr
 
 
 def test_exec_says_so_when_no_process_was_served(folder, tuned):

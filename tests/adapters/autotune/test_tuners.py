@@ -1,6 +1,5 @@
 """Forcing, keying and serving a tuner whose kernel only notes the configs that it is run with."""
 
-import importlib
 import json
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from tunecamp.adapters.autotune import kernels, serving, tuners
 from tunecamp.adapters.autotune.families import CapturedKernel
 from tunecamp.adapters.autotune.folder import CapturedCall
 from tunecamp.adapters.autotune.served import KernelTable
+from tunecamp.adapters.autotune.sources import source_of
 from tunecamp.errors import CheckError
 from tunecamp.family import Unsupported
 from tunecamp.shapes import Problem
@@ -119,7 +119,7 @@ def served(monkeypatch, tuner, warps, captured, device=None, **changes):
     key, parts = tuners.table_key(tuner, tuners.quick_key(tuner, CALL.named(tuner)))
     configs = {key: {"num_warps": warps, "num_stages": 3}}
     hashes = [tuners.list_hash(captured)]
-    table = KernelTable(kernels.source_of(tuner), configs, {key: parts}, {}, hashes, set())
+    table = KernelTable(source_of(tuner), configs, {key: parts}, {}, hashes, set())
     if changes.get("edited"):
         table = replace(table, edited={key})
     tables = SimpleNamespace(
@@ -127,7 +127,7 @@ def served(monkeypatch, tuner, warps, captured, device=None, **changes):
     )
     warned = []
     note = lambda kind, message: warned.append(message)  # noqa: E731
-    return serving._ServedTuner(tuner, tables, "error", None, note), warned
+    return serving._ServedTuner(tuner, tables, changes.get("on_miss", "error"), None, note), warned
 
 
 def test_a_widened_config_is_served_but_a_withdrawn_one_is_not(monkeypatch):
@@ -145,6 +145,38 @@ def test_an_edited_entry_is_served_with_a_warning(monkeypatch):
     assert tuner.fn.warps == [4] and "never checked" in warned[0]
 
 
+def needs_a_gpu(call, quantiles):
+    raise RuntimeError("0 active drivers")
+
+
+def test_under_the_interpreter_a_miss_that_cannot_be_timed_takes_the_first_config(monkeypatch):
+    tuner = tuner_of(2, 4)
+    tuner.do_bench = needs_a_gpu
+    stand_in, warned = served(monkeypatch, tuner, 4, tuner, on_miss="autotune")
+    for n in (9, 9, 8):
+        stand_in.run(n)
+    assert tuner.fn.warps == [2, 2, 4] and "cannot time configs" in warned[-1]
+
+
+def test_a_kernels_own_error_in_a_miss_is_not_hidden(monkeypatch):
+    tuner = tuner_of(2, 4)
+    tuner.do_bench, tuner.fn.run = needs_a_gpu, lambda *_, **__: 1 / 0
+    stand_in, warned = served(monkeypatch, tuner, 4, tuner, on_miss="autotune")
+    with pytest.raises(ZeroDivisionError):
+        stand_in.run(9)
+    assert not any("cannot time" in each for each in warned)
+
+
+def test_on_a_gpu_an_error_of_the_librarys_timer_is_not_hidden(monkeypatch):
+    monkeypatch.setattr(serving.cards, "name", lambda function: "H100")
+    tuner = tuner_of(2, 4)
+    tuner.do_bench = needs_a_gpu
+    stand_in, _ = served(monkeypatch, tuner, 4, tuner, device="H100", on_miss="autotune")
+    stand_in._has_mixed_cards = False
+    with pytest.raises(RuntimeError, match="0 active drivers"):
+        stand_in.run(9)
+
+
 def test_in_a_process_with_two_models_of_card_only_the_right_one_is_served(monkeypatch):
     names, current = ["H100", "A100"], [0]
     gpus = SimpleNamespace(device_count=lambda: 2, get_device_name=names.__getitem__)
@@ -158,17 +190,6 @@ def test_in_a_process_with_two_models_of_card_only_the_right_one_is_served(monke
     with pytest.raises(CheckError, match="tuned on H100, and this is A100"):
         stand_in.run(8)
     assert tuner.fn.warps == [4]
-
-
-def test_a_kernels_source_includes_the_globals_that_give_its_defaults(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    found = set()
-    for rows in (1, 2):
-        text = f"import triton\nROWS = {rows}\n@triton.jit\ndef kernel(rows=ROWS):\n    pass\n"
-        (tmp_path / f"rows_{rows}.py").write_text(text)
-        importlib.invalidate_caches()
-        found.add(kernels.source_of(kernels.find(f"rows_{rows}:kernel")[0]))
-    assert len(found) == 2
 
 
 def test_a_library_that_exits_as_it_is_imported_does_not_end_the_worker(tmp_path, monkeypatch):

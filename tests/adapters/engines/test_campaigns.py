@@ -99,6 +99,11 @@ def test_sglangs_pair_is_retuned_from_another_tritons_table_and_served(tmp_path,
     report = (tmp_path / result["report"]).read_text()
     assert "| 2 | tuned: confirmed |" in report and f"python/{SHIPPED}" in report
     assert "Copied whole" not in report
+    # The other batch sizes were left out on purpose, and so need no attention.
+    assert result["reasons"] == {"excluded": len(KEYS) - 1, "confirmed": 1}
+    screen = tunecamp(tmp_path, "status", "moe.toml", env=env).stdout
+    assert "Needs attention" in screen and "lacking" not in screen + report
+    assert "could not be timed" not in report and "options leave it out | 17 |" in report
 
     # Half of a pair was never measured, and an edit of the engine's kernel outdates the records.
     half = shutil.copytree(tmp_path / result["tables"], tmp_path / "half")
@@ -150,6 +155,26 @@ def test_vllms_defaults_are_retuned_and_its_loaders_read_the_tables_back(tmp_pat
     assert f"vLLM does not load {moe.name} as emitted" in refusal["error"]
 
 
+def test_other_cards_tables_are_ranked_against_what_the_engine_would_load(tmp_path, installed):
+    site, env = installed
+    write_table(site / SHIPPED / f"triton_3_1_0/{MOE}.json", SLOW)
+    write_table(tmp_path / "fast/E=2,N=32,device_name=Fast.json", FAST)
+    # Only the second table of this pair is at fault, since a tile's side must be a power of 2.
+    write_table(tmp_path / "odd/E=2,N=32,device_name=Odd.json", FAST)
+    down = {2: FAST, 4: FAST | {"BLOCK_SIZE_N": 24}}
+    (tmp_path / "odd/E=2,N=32,device_name=Odd_down.json").write_text(json.dumps(down))
+    write_table(tmp_path / "other/E=4,N=32,device_name=Other.json", FAST)
+    write_campaign(tmp_path, "sglang", "batch_sizes = [2, 4]", 'donor = "fast"')
+    command = ("rank-donors", "moe.toml", "--device", "cpu")
+    fast, own, odd = answer(tmp_path, *command, "odd", env=env)["donors"]
+    assert (own["donor"], odd["donor"]) == ("SGLang's own configs", "odd")
+    assert "the campaign's" in fast["donor"] and fast["gain"] > own["gain"]
+    assert (fast["cases"], fast["failures"], len(odd["failures"])) == (1, [], 1)
+    assert "M=4" in odd["failures"][0]
+    refusal = answer(tmp_path, *command, "other", code=2, env=env)
+    assert "other has no table for fused_moe-E=2-N=32" in refusal["error"]
+
+
 def test_the_guides_set_up_is_checked_with_no_gpu(tmp_path, with_engines):
     sizes = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_attention_heads": 32}
     (model := tmp_path / "Qwen3-30B-A3B").mkdir()
@@ -182,6 +207,13 @@ def test_a_dry_run_names_the_tables_of_a_card_that_is_not_there(tmp_path, with_e
     notes = "\n".join(work["notes"])
     assert f"uses: its table {moe}.json" in notes and f"uses: its table {moe}_down.json" in notes
     assert "N=2688,K=7168,device_name=NVIDIA_H200_NVL," in notes
+
+    # vLLM reads a _down table only on Hopper, and Triton has no such FP8 on Ampere.
+    dry_run = ("run", "moe.toml", "--dry-run", "--card")
+    notes = "\n".join(answer(tmp_path, *dry_run, "NVIDIA L40S", env=with_engines)["notes"])
+    assert "sm_89, with 99 KiB" in notes and "NVIDIA_L40S" in notes and "_down" not in notes
+    refusal = answer(tmp_path, *dry_run, "NVIDIA A100-SXM4-80GB", code=2, env=with_engines)
+    assert "FP8" in refusal["error"] and "This GPU is sm_80" in refusal["error"]
 
 
 @pytest.mark.parametrize(
