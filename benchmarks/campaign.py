@@ -34,7 +34,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 GOAL_S = 300
 GOAL_SHARE = 0.5
 _POLL_S = 0.1
-_UNMEASURED = ("not_measured", "not_confirmed", "inherit_by_rule")
+_UNMEASURED = ("not_measured", "excluded", "not_confirmed", "inherit_by_rule")
 _PAUSE_S = 0.25
 """Longer than a measurement: the card waits for a compile, a new process or the next step."""
 _PARTS = {

@@ -22,14 +22,15 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class FuseConvolutions(CustomGraphPass):
-    """`earlier` is the pass that the user has set in the same place, if any. It runs first."""
+    """`earlier` is any pass, or list of passes, that the user has set here. It runs first."""
 
     def __init__(self, measure: bool, earlier: Any = None) -> None:
-        self._measure, self._earlier = measure, earlier
+        self._measure = measure
+        self._earlier = earlier if isinstance(earlier, list | tuple) else [earlier] * bool(earlier)
 
     def __call__(self, graph: fx.Graph) -> None:
-        if self._earlier:
-            self._earlier(graph)
+        for each in self._earlier:
+            each(graph)
         # Inductor marks the outermost graph so. It runs the branches of `torch.cond` and their like
         # on fake tensors, which the new nodes do not take.
         if "user_visible_output_idxs" in graph.output_node().meta:
@@ -114,7 +115,11 @@ def _insert(
     target: Any = functools.wraps(lower)(functools.partial(lower, *fixed))
     target._inductor_lowering_function = True
     with before.graph.inserting_before(before):
-        return before.graph.call_function(target, tuple(operands))
+        node = before.graph.call_function(target, tuple(operands))
+    # From torch 2.14, Inductor asks for the result again if a later pass changes an operand. It
+    # is a new buffer, which depends on no operand's strides or storage.
+    target._inductor_lowering_output_metadata_fn = lambda *_: node.meta["val"]
+    return node
 
 
 def _replace(old: Sequence[fx.Node], new: fx.Node) -> None:

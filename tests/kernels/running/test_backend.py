@@ -424,10 +424,12 @@ def test_cached_code_keeps_its_kernels_and_tells_the_options_apart(device, launc
     assert (launched, counters["inductor"]["fxgraph_cache_hit"]) == ([Fused()] * 2, 1)
 
 
-def test_the_users_own_pass_still_runs(device, launched):
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_users_own_passes_still_run(device, launched, count):
     graphs, model = [], conv().to(device, torch.float16)
-    compiled(model, post_grad_custom_pre_pass=graphs.append)(image(device))
-    assert (len(graphs), launched) == (1, [Fused()])
+    passes = graphs.append if count == 1 else [graphs.append] * count
+    compiled(model, post_grad_custom_pre_pass=passes)(image(device))
+    assert (len(graphs), launched) == (count, [Fused()])
 
 
 @pytest.mark.parametrize(
