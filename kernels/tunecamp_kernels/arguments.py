@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tunecamp_kernels.tiling import ACTIVATIONS
+from tunecamp_kernels.epilogue import ACTIVATIONS
 
 DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 

@@ -1,4 +1,4 @@
-"""Index arithmetic and epilogues that every kernel shares."""
+"""Index arithmetic that every kernel shares."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from tunecamp.family import Unsupported
 from tunecamp_kernels.device import Device
 
-ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "hardswish", "hardsigmoid", "sigmoid")
 _SHORT_FLOPS = 10**9
 DIVIDEND_BITS = 30
 TRITON_RELEASE = tuple(int(part) for part in triton.__version__.split(".")[:2])
@@ -168,61 +167,3 @@ def grouped_tile(tile, tiles_m, tiles_n, group_m):
 def outer(vector, SECOND: tl.constexpr):
     """`vector` along the second or the first axis of a tile."""
     return vector[None, :] if SECOND else vector[:, None]
-
-
-@triton.jit
-def activate(value, ACTIVATION: tl.constexpr):
-    """One of ACTIVATIONS, or None, on float32 values. Like torch's, each passes NaN on."""
-    if ACTIVATION == "relu" or ACTIVATION == "relu6":
-        value = tl.maximum(value, 0.0, propagate_nan=tl.PropagateNan.ALL)
-    if ACTIVATION == "relu6":
-        value = tl.minimum(value, 6.0, propagate_nan=tl.PropagateNan.ALL)
-    if ACTIVATION == "gelu":
-        value = 0.5 * value * (1.0 + tl.erf(value * 0.7071067811865476))
-    if ACTIVATION == "silu":
-        value = value / (1.0 + tl.exp(-value))
-    if ACTIVATION == "sigmoid":
-        value = 1.0 / (1.0 + tl.exp(-value))
-    if ACTIVATION == "hardswish" or ACTIVATION == "hardsigmoid":
-        gate = tl.maximum(value * (1 / 6) + 0.5, 0.0, propagate_nan=tl.PropagateNan.ALL)
-        gate = tl.minimum(gate, 1.0, propagate_nan=tl.PropagateNan.ALL)
-        value = value * gate if ACTIVATION == "hardswish" else gate
-    return value
-
-
-@triton.jit
-def scale_and_shift(acc, scale_ptr, bias_ptr, channel, mask):
-    """Multiplies by the scale of `channel` and adds its bias. Either pointer may be None."""
-    if scale_ptr is not None:
-        acc *= tl.load(scale_ptr + channel, mask=mask, other=0.0).to(tl.float32)
-    if bias_ptr is not None:
-        acc += tl.load(bias_ptr + channel, mask=mask, other=0.0).to(tl.float32)
-    return acc
-
-
-@triton.jit
-def add_residual(acc, residual_ptr, offsets, mask):
-    """Adds the residual, if there is one. `offsets` and `mask` are those of the output's store."""
-    if residual_ptr is not None:
-        acc += tl.load(residual_ptr + offsets, mask=mask, other=0.0).to(tl.float32)
-    return acc
-
-
-@triton.jit
-def finish(acc, bias_ptr, channel, mask, ACTIVATION: tl.constexpr):
-    """The epilogue of a kernel that takes neither a scale nor a residual."""
-    return activate(scale_and_shift(acc, None, bias_ptr, channel, mask), ACTIVATION)
-
-
-@triton.jit
-def requantise(acc, multiplier):
-    """acc · multiplier / 2³², rounded half up and saturated to int8.
-
-    Given int64, the compiler would pass the sums through shared memory before narrowing them, at
-    four times the bytes. So this uses the upper word of an unsigned product: for m ≥ 0,
-    ⌊acc·2m / 2³²⌋ = ⌊(acc + 2³¹)·2m / 2³²⌋ − m, which has one bit to spare for the rounding.
-    """
-    raised = (acc ^ -(2**31)).to(tl.uint32, bitcast=True)
-    upper = tl.umulhi(raised, multiplier.to(tl.uint32, bitcast=True) << 1)
-    scaled = (upper.to(tl.int32, bitcast=True) + (1 - multiplier)) >> 1
-    return tl.minimum(tl.maximum(scaled, -128), 127)

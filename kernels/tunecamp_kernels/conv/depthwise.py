@@ -14,11 +14,10 @@ from tunecamp_kernels.conv import stencil
 from tunecamp_kernels.conv.layer import FusedRun, Layer, fused_run
 from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
     LAST_AXIS_FIRST,
-    activate,
-    add_residual,
     aligned,
     alignment,
     await_inputs,
@@ -27,7 +26,6 @@ from tunecamp_kernels.tiling import (
     outer,
     overlap_options,
     power_of_two,
-    scale_and_shift,
 )
 
 _SIZES = ("N", "H", "W", "P", "Q", "sh", "sw", "ph", "pw", "dh", "dw", "groups", "R")

@@ -17,11 +17,10 @@ import triton.language as tl
 from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer, fused_run
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
     LAST_AXIS_FIRST,
-    activate,
-    add_residual,
     aligned,
     alignment,
     await_inputs,
@@ -32,7 +31,6 @@ from tunecamp_kernels.tiling import (
     needs_int64,
     outer,
     overlap_options,
-    scale_and_shift,
 )
 
 _LAYER_SIZES = Layer._fields[: Layer._fields.index("groups") + 1]

@@ -16,16 +16,9 @@ import triton.language as tl
 
 from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
 from tunecamp_kernels.launcher import Launcher
-from tunecamp_kernels.tiling import (
-    activate,
-    add_residual,
-    await_inputs,
-    cdiv,
-    index,
-    overlap_options,
-    scale_and_shift,
-)
+from tunecamp_kernels.tiling import await_inputs, cdiv, index, overlap_options
 
 _MOST_COLUMNS = 128
 _BLOCK = 256

@@ -14,8 +14,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tunecamp_kernels.conv import pages
+from tunecamp_kernels.epilogue import activate, requantise
 from tunecamp_kernels.gluon_names import barrier, tma_load, tma_store
-from tunecamp_kernels.tiling import activate, aligned, await_inputs, divide, requantise
+from tunecamp_kernels.tiling import aligned, await_inputs, divide
 
 __all__ = ["TensorDescriptor", "patch_kernel", "shared_layout"]
 

@@ -12,10 +12,9 @@ import triton.language as tl
 
 from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
-    activate,
-    add_residual,
     aligned,
     alignment,
     await_inputs,
@@ -23,7 +22,6 @@ from tunecamp_kernels.tiling import (
     index,
     needs_int64,
     overlap_options,
-    scale_and_shift,
 )
 
 _BLOCK = 512

@@ -9,15 +9,8 @@ from __future__ import annotations
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from tunecamp_kernels.tiling import (
-    activate,
-    add_residual,
-    aligned,
-    await_inputs,
-    divide,
-    scale_and_shift,
-    within,
-)
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
+from tunecamp_kernels.tiling import aligned, await_inputs, divide, within
 
 _SIZES = (
     *("N", "H", "W", "P", "Q", "planes", "tiles_w", "tiles_h", "repeats"),

@@ -26,10 +26,9 @@ import triton.language as tl
 from tunecamp.family import Config, for_backend
 from tunecamp_kernels.conv.layer import FusedRun, Layer, Run
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import activate, add_residual, scale_and_shift
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
-    activate,
-    add_residual,
     aligned,
     alignment,
     await_inputs,
@@ -37,7 +36,6 @@ from tunecamp_kernels.tiling import (
     index,
     overlap_options,
     round_up,
-    scale_and_shift,
 )
 
 INPUT_DEFAULT: Config = {"BLOCK_C": 128, "BLOCK_T": 2, "num_warps": 4, "num_stages": 1}

@@ -14,14 +14,8 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from tunecamp_kernels.tiling import (
-    LAST_AXIS_FIRST,
-    aligned,
-    await_inputs,
-    finish,
-    index,
-    outer,
-)
+from tunecamp_kernels.epilogue import finish
+from tunecamp_kernels.tiling import LAST_AXIS_FIRST, aligned, await_inputs, index, outer
 
 
 @triton.jit

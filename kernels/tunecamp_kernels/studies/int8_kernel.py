@@ -23,6 +23,7 @@ import triton.language as tl
 from tunecamp.family import Config, for_backend
 from tunecamp_kernels.conv.layer import Layer, Run
 from tunecamp_kernels.device import Device
+from tunecamp_kernels.epilogue import requantise
 from tunecamp_kernels.launcher import Launcher
 from tunecamp_kernels.tiling import (
     aligned,
@@ -33,7 +34,6 @@ from tunecamp_kernels.tiling import (
     grouped_tile,
     index,
     overlap_options,
-    requantise,
     shrunk,
 )
 

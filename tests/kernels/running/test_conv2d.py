@@ -16,7 +16,7 @@ from tunecamp.shapes import ConvShape
 from tunecamp_kernels import configs, conv2d, dispatch, router
 from tunecamp_kernels.conv import gather, layer, pack, split, winograd
 from tunecamp_kernels.device import current_device
-from tunecamp_kernels.tiling import ACTIVATIONS
+from tunecamp_kernels.epilogue import ACTIVATIONS
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tunecamp_kernels.configs.UntunedWarning"),
