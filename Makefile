@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 ENGINES := build/engines
+NEWEST := build/newest
 
-.PHONY: demo test test-fast test-stacks test-windows lint engines bytecode
+.PHONY: demo test test-fast test-stacks test-newest test-windows lint engines bytecode
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
@@ -16,6 +17,15 @@ test-fast: bytecode
 
 test-stacks: .venv/installed
 	PYTHON_BIN=$(BIN)/python .ci/stacks
+
+# Runs the tests on the newest torch and its Triton, which a fresh install gets. They take several
+# gigabytes, so CI leaves this out. Of the constraints, only Ray's applies.
+test-newest:
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --upgrade --editable ".[dev]" torch \
+		"$$(grep ^ray constraints-dev.txt)"
+	$(NEWEST)/bin/python -m compileall -q tunecamp kernels
+	$(NEWEST)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Runs the Windows build of Python under Wine. TESTS names other tests than the usual selection.
 test-windows: .venv/installed
