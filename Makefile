@@ -3,6 +3,9 @@ BIN := .venv/bin
 
 ENGINES := build/engines
 NEWEST := build/newest
+# By default, the files with the fewest tests go last. Those are the slowest, so one core would be
+# left to finish them alone.
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-stacks test-newest test-windows lint engines bytecode
 
@@ -10,10 +13,10 @@ demo: .venv/installed
 	$(BIN)/tunecamp run
 
 test: bytecode
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PARALLEL)
 
 test-fast: bytecode
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow and not gpu"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not gpu"
 
 test-stacks: .venv/installed
 	PYTHON_BIN=$(BIN)/python .ci/stacks
@@ -25,7 +28,7 @@ test-newest:
 	$(NEWEST)/bin/python -m pip install --quiet --upgrade --editable ".[dev]" torch \
 		"$$(grep ^ray constraints-dev.txt)"
 	$(NEWEST)/bin/python -m compileall -q tunecamp kernels
-	$(NEWEST)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(NEWEST)/bin/pytest $(PARALLEL)
 
 # Runs the Windows build of Python under Wine. TESTS names other tests than the usual selection.
 test-windows: .venv/installed
