@@ -11,7 +11,7 @@ The steps, which `--steps` can choose among:
     tune    `capture` and `run`, from an empty cache
     serve   `warm` into an empty cache, then `exec`
     repeat  two more campaigns, and the entries on which the three differ
-    widen   a campaign with `widen = true`, and `exec` with its tables
+    widen   a campaign with `widen = true`, within --budget if given, and `exec` with its tables
 
 Results are added to `results.json` as each step ends, and every command's output to `log.txt`.
 """
@@ -38,8 +38,11 @@ STEPS = ("own", "tune", "serve", "repeat", "widen")
 class Comparison:
     """The steps, which share one folder. Each returns its results."""
 
-    def __init__(self, out: Path, operators: list[str], device: str | None) -> None:
+    def __init__(
+        self, out: Path, operators: list[str], device: str | None, budget: str | None
+    ) -> None:
         self._out = out
+        self._budget = ["--budget", budget] if budget else []
         self._script = [sys.executable, Path(__file__).with_name("autotuned_calls.py"), *operators]
         self._device = ["--device", device] if device else []
 
@@ -90,11 +93,11 @@ class Comparison:
     def widen(self) -> dict[str, Any]:
         text = (self._out / "calls/campaign.toml").read_text()
         (self._out / "calls/wide.toml").write_text(text.replace("widen = false", "widen = true"))
-        summary, run_s = self._campaign("calls/wide.toml", "wide")
+        summary, run_s = self._campaign("calls/wide.toml", "wide", *self._budget)
         return {"run_s": run_s, **summary, "calls": self._exec("tune", "wide")}
 
-    def _campaign(self, file: str, records: str) -> tuple[dict[str, Any], float]:
-        command = [*TUNECAMP, "run", file, "--records", records, *self._device, "--json"]
+    def _campaign(self, file: str, records: str, *options: str) -> tuple[dict[str, Any], float]:
+        command = [*TUNECAMP, "run", file, "--records", records, *self._device, *options, "--json"]
         output, seconds = self._run("tune", command)
         summary = json.loads(output)
         wanted = ("device", "reasons", "median_gain", "max_gain", "statuses", "seconds", "notes")
@@ -141,11 +144,13 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--steps", default=",".join(STEPS))
     parser.add_argument("--device", choices=["cpu"], help="rehearse under the interpreter")
+    parser.add_argument("--budget", help="for the search of the step `widen`, such as 60s")
     options = parser.parse_args()
     if unknown := set(steps := options.steps.split(",")) - set(STEPS):
         parser.error(f"there is no step {min(unknown)}")
     options.out.mkdir(parents=True, exist_ok=True)
-    comparison = Comparison(options.out.absolute(), options.operators, options.device)
+    out = options.out.absolute()
+    comparison = Comparison(out, options.operators, options.device, options.budget)
     file, failed = options.out / "results.json", False
     for step in steps:
         try:

@@ -2,9 +2,9 @@
 
     python benchmarks/campaign.py CAMPAIGN FOLDER [--baseline TREE] [OPTIONS OF `tunecamp run`]
 
-The records go under FOLDER, which must be new. Each measurement is charged the time since the one
-before. TREE is another revision's files, as `git archive` exports them, and runs the same campaign
-afterwards with its own kernels. Write any paths among the options in full.
+The records and the compile cache go under FOLDER, which must be new. Each measurement is charged the
+time since the one before. TREE is another revision's files, as `git archive` exports them, and runs
+the same campaign afterwards with its own kernels. Write any paths among the options in full.
 
 The GPU's share of the time is given twice. NVML's figure is the share in which any kernel ran on
 the busiest card. The records' figure counts only the timed calls, so it is a lower bound.
@@ -19,7 +19,6 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -118,8 +117,9 @@ def run(
     """Runs the campaign with the code in `tree`, and prints where its time went."""
     words = ["-m", "tunecamp", "run", str(campaign), "--records", str(folder), *options]
     utilisation, log = Utilisation(), folder.with_suffix(".log")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, log.open("wb") as output:
-        environment, began = {**environment, "TRITON_CACHE_DIR": cache}, time.time()
+    cache = folder.with_suffix(".cache")
+    with log.open("wb") as output:
+        environment, began = {**environment, "TRITON_CACHE_DIR": str(cache)}, time.time()
         with subprocess.Popen(
             [sys.executable, *words], cwd=tree, env=environment, stdout=output, stderr=output
         ) as process:
@@ -127,7 +127,7 @@ def run(
                 utilisation.read()
                 time.sleep(_POLL_S)
         ended = time.time()
-        binaries = sum(path.suffix in (".cubin", ".hsaco") for path in Path(cache).glob("*/*"))
+        binaries = sum(path.suffix in (".cubin", ".hsaco") for path in cache.glob("*/*"))
     if process.returncode:
         last_lines = "\n".join(log.read_text(errors="replace").splitlines()[-12:])
         sys.exit(f"The campaign failed with the code in {tree}. {log} ends:\n{last_lines}")

@@ -76,3 +76,9 @@ class Double(Family):
 
     def reference(self, problem, tensors):
         return tensors["x"].double() * 2
+
+    def skip(self, problem, config):
+        if "ASKED" in config:
+            with Path(config["ASKED"]).open("a") as asked:
+                asked.write(".")
+        return config.get("OBJECTION")

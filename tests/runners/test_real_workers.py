@@ -273,3 +273,17 @@ def test_a_job_stands_if_the_worker_is_lost_in_the_reading_after_it(runner, monk
     outcome = runner.run(Job("coarse", "double", CASE, GOOD))
     assert (outcome.status, outcome.after, alive(worker.pid)) == ("ok", None, False)
     assert runner.read().time_us > 0
+
+
+@pytest.mark.parametrize(
+    ("objection", "status", "questions"), [("", "ok", 1), ("not here", "pruned", 3)]
+)
+def test_later_repeats_do_not_ask_skip_about_a_config_that_it_allowed(
+    runner, tmp_path, objection, status, questions
+):
+    config = GOOD | {"ASKED": str(tmp_path / "asked"), "OBJECTION": objection}
+    for repeat in range(3):
+        runner.renew()
+        job = Job("confirm", "double", CASE, config, GOOD, repeat=repeat, candidate=True)
+        assert runner.run(job).status == status
+    assert (tmp_path / "asked").read_text() == "." * questions

@@ -76,6 +76,8 @@ class LocalRunner:
         self._sha256_by_role: dict[str, str] = {}
         self._times_us: dict[tuple[str, str, str | None], float] = {}
         """The last time of each family, case and config, with which a job can skip calibrating."""
+        self._allowed: set[tuple[str, str, str | None]] = set()
+        """Those of them that `skip` has allowed. It may be slow, so no repeat asks it again."""
         self._pool: CompilePool | None = None
         self._warned_of_pool = False
         self.sensors = Sensors()
@@ -229,8 +231,12 @@ class LocalRunner:
         configs = {"config": job.key.config, "donor": job.key.donor_config}
         subjects = {arm: (job.family, job.case.id, config) for arm, config in configs.items()}
         expected_us = {arm: self._times_us.get(subject) for arm, subject in subjects.items()}
+        if subjects["config"] in self._allowed:
+            job = replace(job, candidate=False)
         request = {"call": "measure", "job": job_to_json(job), "expected_us": expected_us}
         result = self._call(job, request, {"call": "reading"})
+        if job.candidate and result.status == "ok":
+            self._allowed.add(subjects["config"])
         for arm, timed in (("config", result.config), ("donor", result.donor)):
             if timed is not None:
                 self._times_us[subjects[arm]] = statistics.median_high(timed.samples_us)
