@@ -19,7 +19,7 @@ HOPPER = Device("cuda", 90, 132, 232_448)
 def scheduled(layer, tiles, path="patch"):
     fitted = implicit_gemm.fit(layer, tiles._replace(PATH=path), HOPPER)
     assert fitted.tiles.reads_patches
-    return patch_schedule.schedule(fitted.core, fitted.tiles, HOPPER)
+    return patch_schedule.schedule(fitted.core, fitted.tiles, HOPPER, None)
 
 
 @given(

@@ -92,7 +92,7 @@ class _Load(NamedTuple):
 
 def _patch_load(fit: Fit, device: Device) -> _Load:
     tiles, _, layer = fit
-    plan, _, count, resident, _ = patch_schedule.schedule(layer, tiles, device)
+    plan, _, count, resident, _ = patch_schedule.schedule(layer, tiles, device, None)
     # A deep product that is cut into narrower tiles to keep its weights gains no time by that.
     spared = plan.keeps_weights and (plan.block_n >= layer.K or layer.C * layer.taps < _DEEP_TERMS)
     loaded = plan.x_bytes / plan.reuse

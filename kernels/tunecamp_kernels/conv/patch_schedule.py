@@ -162,9 +162,8 @@ def y_element_bytes(tiles: Tiles, integers: torch.dtype | None) -> int:
     return 4 if tiles.SPLIT_K > 1 else 2
 
 
-def schedule(
-    layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None = None
-) -> Schedule:
+@functools.lru_cache(maxsize=4096)
+def schedule(layer: Layer, tiles: Tiles, device: Device, integers: torch.dtype | None) -> Schedule:
     """Weights are kept where that costs no resident program and no further round of tiles."""
     usual = _schedule(layer, tiles, device, integers, keeps_weights=False)
     programs = program_count(usual, device)

@@ -126,6 +126,7 @@ def _estimate_us(layer: Layer, fitted: Fit, device: Device) -> float:
     return cost.estimate_us(fitted, device) * (_GATHER_ON_SMALL_GROUPS if slow else 1)
 
 
+@functools.lru_cache(maxsize=4096)
 def _assess(layer: Layer, tiles: Tiles, device: Device) -> Candidate | str:
     """The fitted config and its estimate, or why it is no candidate."""
     if flaw := _flaw(layer, tiles, device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -79,11 +80,17 @@ class GemmFamily(LayerFamily):
 
     def skip(self, problem: Problem, config: Config) -> str | None:
         device = current_device()
-        return search.objection(self.layer(problem), Tiles.of(config, device), self.scope, device)
+        return search.objection(_layer(self, problem), Tiles.of(config, device), self.scope, device)
 
     def suggest(self, problem: Problem) -> Sequence[Config]:
         best = search.shortlist(self.layer(problem), self.scope, current_device())
         return [tiles.config for tiles in best[:SUGGESTIONS]]
+
+
+@functools.lru_cache(maxsize=64)
+def _layer(family: LayerFamily, problem: Problem) -> Layer:
+    """A search asks about thousands of configs on each problem."""
+    return family.layer(problem)
 
 
 def _has_wide_groups(conv: ConvShape) -> bool:
