@@ -2,9 +2,9 @@
 
     python benchmarks/campaign.py CAMPAIGN FOLDER [--baseline TREE] [OPTIONS OF `tunecamp run`]
 
-The records and the compile cache go under FOLDER, which must be new. Each measurement is charged the
-time since the one before. TREE is another revision's files, as `git archive` exports them, and runs
-the same campaign afterwards with its own kernels. Write any paths among the options in full.
+The records and the compile cache go under FOLDER, which must be new. Each measurement is charged
+the time since the one before. TREE is another revision's files, as `git archive` exports them, and
+runs the same campaign afterwards with its own kernels. Write any paths among the options in full.
 
 The GPU's share of the time is given twice. NVML's figure is the share in which any kernel ran on
 the busiest card. The records' figure counts only the timed calls, so it is a lower bound.

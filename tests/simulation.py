@@ -35,6 +35,7 @@ class Card:
     cost: Callable = field(default_factory=lambda: tiles(100, 50, 80))
     space: dict = field(default_factory=lambda: {"TILE": [0, 1, 2]})
     dtypes: tuple = ("fp16",)
+    families: tuple = ("sim",)
     noise: float = 0.002
     """The sigma of each sample's log."""
     slowness: Callable = lambda card: 1.0
@@ -59,6 +60,8 @@ class Card:
     """Each job of the family's own that ran, with its stack and the number of its process."""
     batches: list = field(default_factory=list)
     """Each request to compile: its stack, and how many jobs had run by then."""
+    compile_requested: dict = field(default_factory=dict)
+    """How many jobs had run when each family, case and config was first sent to be compiled."""
     processes: int = 0
     stop_after: float = math.inf
 
@@ -89,13 +92,13 @@ class SimulatedRunner:
 
     def _families(self):
         family = {
-            "name": "sim",
             "space": [self.card.space],
             "default": DONOR,
             "layouts": [],
             "routes": None,
         }
-        return [{**family, "dtypes": list(self.card.dtypes), "shapes": [{"M": 500}]}]
+        family |= {"dtypes": list(self.card.dtypes), "shapes": [{"M": 500}]}
+        return [{**family, "name": name} for name in self.card.families]
 
     def _sources(self):
         return {"sim.py": {"sha256": self.card.kernels, "kind": "own", "path": "/sim.py"}}
@@ -124,6 +127,9 @@ class SimulatedRunner:
 
     def compiled(self, jobs):
         self.card.batches.append((self.name, len(self.card.jobs)))
+        for job in jobs:
+            subject = job.family, job.case.id, job.key.config
+            self.card.compile_requested.setdefault(subject, len(self.card.jobs))
         return self._in_time(jobs)
 
     def _in_time(self, jobs):
@@ -204,7 +210,8 @@ class Simulation:
         self.folder, self.card, self.notes = folder, card or Card(), Notes()
         folder.mkdir(exist_ok=True)
         (folder / "sim.py").touch()
-        self.path = write_campaign(folder, "sim.py", {"sim": table}, f"{more}\n[rule]\n{rule}\n")
+        tables = dict.fromkeys(self.card.families, table)
+        self.path = write_campaign(folder, "sim.py", tables, f"{more}\n[rule]\n{rule}\n")
 
     @property
     def records(self):

@@ -4,7 +4,7 @@ A stage hands the bench jobs and gets rows back. It cannot tell whether a row wa
 or found in the records, so a stage that was interrupted resumes by simply running again.
 """
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -111,13 +111,21 @@ class Bench:
         return ChainMap(*(self._loaded[stage].setdefault(setup, {}) for stage in stages))
 
     def measure(
-        self, runner: str, jobs: Sequence[Job], title: str | None = None
+        self,
+        runner: str,
+        jobs: Sequence[Job],
+        title: str | None = None,
+        family_done: Callable[[str], object] | None = None,
     ) -> Mapping[Key, Row]:
         """Returns a row for each job, and measures only the jobs that have no stored row.
 
         A job is left without a row only if its compile outlasts its `wait_s`.
+
+        `family_done` is called with a family's name when the last of its jobs has been measured,
+        and may put questions to the runner. It is never called for a fleet, whose devices are then
+        in the middle of other jobs.
         """
-        return self.run(lambda: self._measure(Batch(runner, jobs, title)))
+        return self.run(lambda: self._measure(Batch(runner, jobs, title), family_done))
 
     def repeat(self, repeats: range, batches: Callable[[int], Iterable[Batch]]) -> None:
         """Measures each repeat's batches in a new process, which makes the repeats independent.
@@ -145,16 +153,21 @@ class Bench:
         known = self.known(self.setup(batch.runner), {job.stage for job in batch.jobs})
         return list({job.key: job for job in batch.jobs if job.key not in known}.values())
 
-    def _measure(self, batch: Batch) -> dict[Key, Row]:
+    def _measure(self, batch: Batch, family_done: Callable[[str], object] | None) -> dict[Key, Row]:
         setup, progress = self.setup(batch.runner), self._progress if batch.title else Progress()
         if missing := self._missing(batch):
             progress.begin(batch.title or "", len(missing))
-            for row in self._guarded_runner(batch.runner).measure(missing):
+            guarded = self._guarded_runner(batch.runner)
+            left = Counter(job.family for job in missing)
+            for row in guarded.measure(missing):
                 row.setup = setup
                 self._store.append(row)
                 if row.status != "disturbed":
                     self._loaded[row.stage][setup][row.key] = row
                     progress.advance()
+                    left[row.family] -= 1
+                    if family_done and not left[row.family] and isinstance(guarded, GuardedRunner):
+                        family_done(row.family)
             if self._voided:
                 raise _RowsVoided
         rows = ((job.key, self._loaded[job.stage][setup].get(job.key)) for job in batch.jobs)

@@ -2,22 +2,21 @@
 
 import itertools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.errors import CheckError
-from tunecamp.jobs import SWEEP_STAGES, Job, Key, config_id
+from tunecamp.jobs import SWEEP_STAGES, Job, config_id
 from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.search.budget import Budget
-from tunecamp.search.driver import search_all
+from tunecamp.search.driver import Searches
 from tunecamp.search.promising import least_gain_sought
 from tunecamp.search.same_launches import ADVICE, SAME_AS_DONOR
 from tunecamp.search.state import SearchState
 from tunecamp.search.strategies import SEARCH_VERSION, STRATEGIES
-from tunecamp.store.row import Row
-from tunecamp.store.state import TUNING_STACK, PlannedEntry, State
+from tunecamp.store.state import TUNING_STACK, PlannedEntry, State, SweepResult
 
 _TITLES = {
     "donor": "Check the donor",
@@ -75,27 +74,44 @@ def _search(
     if state.budget_s is not None:
         budget = Budget(state.budget_s, began, run.clock, families, known, state.search.finalists)
 
-    def measure(jobs: list[Job]) -> Mapping[Key, Row]:
+    widen = inputs.campaign.contents.widen
+    searches = Searches(families, state.search, state.timing.rounds, budget, widen)
+    # A budget may drop jobs, and in eager mode the compilers would slow the launches being timed.
+    compiles_ahead = budget is None and state.tuning.instrument.mode != "eager"
+    if compiles_ahead and not known:
+        # Checking the donor needs few compiles and would leave most cores idle, so the search's
+        # first trials are queued for compiling too.
+        inputs.runner.compiled(searches.jobs)
+        for each in families:
+            inputs.runner.compiled(_first_trials(each, state))
+
+    def take_step() -> None:
+        """Measures the next jobs of every family, and lets each family choose further ones."""
+        jobs, unanswered = searches.jobs, dict.fromkeys(searches.waiting)
+
+        def advance(family: str) -> None:
+            del unanswered[family]
+            further = searches.advance(family, known) or _confirming(family, state, searches.picks)
+            if compiles_ahead:  # They compile while the other families' jobs are being timed.
+                inputs.runner.compiled([job for job in further if job.key not in known])
+
         # A config that gave a wrong result is not tried again beside another donor config.
         for job in jobs:
             if row := wrong.get(job.key._replace(donor_config=None)):
                 run.bench.known(state.tuning.setup, [job.stage])[job.key] = row
-        if not known and budget is None and state.tuning.instrument.mode != "eager":
-            # Checking the donor needs few compiles and would leave most cores idle, so the
-            # search's first trials are queued for compiling too.
-            inputs.runner.compiled(jobs)
-            inputs.runner.compiled(_first_trials(families, state))
         # A budget never cuts a vote short, or a config could ship unchecked.
         voting = [job for job in jobs if (job.family, job.case.id, job.key.config) in votes]
         rest = [job for job in jobs if (job.family, job.case.id, job.key.config) not in votes]
         batches = itertools.chain([voting], budget.batches(rest)) if budget else [jobs]
         for batch in filter(None, batches):
             title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
-            run.bench.measure(TUNING_STACK, batch, title)
-        return known
+            run.bench.measure(TUNING_STACK, batch, title, advance if compiles_ahead else None)
+        for family in list(unanswered):
+            advance(family)
 
-    widen = inputs.campaign.contents.widen
-    state.picks = search_all(families, state.search, state.timing.rounds, measure, budget, widen)
+    while searches.waiting:
+        take_step()
+    state.picks = searches.picks
     state.search_version = SEARCH_VERSION
     state.skipped = {s.family.name: dict(s.skipped) for s in families if s.skipped}
     state.sweep_notes = [
@@ -110,19 +126,25 @@ def _search(
         run.progress.note(f"A result that can be confirmed took {over_s:.0f} s over the budget.")
 
 
-def _first_trials(families: Sequence[SearchState], state: State) -> list[Job]:
-    """Returns the jobs that the search will ask for first if every donor config works."""
-    strategy = STRATEGIES[state.search.strategy]
-    trials, cross_checked = [], {entry.family for entry in state.entries if entry.cross_checked}
-    for each in families:
-        if each.family.name in cross_checked:
-            listed = ((entry, config) for entry in each.entries for config in entry.listed)
-            trials += [Job("coarse", e.family, e.claim[0], config) for e, config in listed]
-            continue
-        copy = SearchState(each.family, each.entries, state.rule)
-        copy.searches = [s for s in copy.searches if s.entry.pinned or copy.measures_buckets]
-        trials += next(strategy(copy, state.search))
-    return trials
+def _first_trials(family: SearchState, state: State) -> list[Job]:
+    """Returns the jobs that a family's search will ask for first if every donor config works."""
+    if any(entry.cross_checked for entry in family.entries):
+        listed = ((entry, config) for entry in family.entries for config in entry.listed)
+        return [Job("coarse", e.family, e.claim[0], config) for e, config in listed]
+    copy = SearchState(family.family, family.entries, state.rule)
+    copy.searches = [s for s in copy.searches if s.entry.pinned or copy.measures_buckets]
+    return next(STRATEGIES[state.search.strategy](copy, state.search))
+
+
+def _confirming(family: str, state: State, picks: Mapping[str, SweepResult]) -> list[Job]:
+    """Returns jobs for the binaries that confirming a family's picks will need."""
+    return [
+        Job("confirm", family, case, config)
+        for entry in state.entries
+        if entry.family == family and entry.id in picks
+        for config in picks[entry.id].candidates[:1]
+        for case in entry.hold
+    ]
 
 
 def _refuse_unusable(state: State) -> None:

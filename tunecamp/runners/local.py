@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import psutil
+
 from tunecamp.adapters import Kernels
 from tunecamp.devices import open_sensors, target_for, traits_of
 from tunecamp.devices.sensors import Sensors
@@ -25,9 +27,11 @@ from tunecamp.settings import Timing
 from tunecamp.store.digest import short_hash
 from tunecamp.store.redact import without_paths
 from tunecamp.store.state import Identity, Instrument
+from tunecamp.system import SYSTEM
 from tunecamp.worker.messages import Failure, Message, job_to_json, result_from_json
 
-_MAX_GROWTH_BYTES = 768 * 2**20
+_MEMORY_SHARE = 32
+_LEAST_GROWTH_BYTES, _MOST_GROWTH_BYTES = 768 * 2**20, 4 * 2**30
 _BATCH_S = 0.2
 _LONG_WAIT_S = 10.0
 
@@ -73,6 +77,7 @@ class LocalRunner:
         self._worker: Worker | None = None
         self._prepared = False
         self._first_bytes: int | None = None
+        self._allowed_growth_bytes = allowed_growth_bytes()
         self._sha256_by_role: dict[str, str] = {}
         self._times_us: dict[tuple[str, str, str | None], float] = {}
         """The last time of each family, case and config, with which a job can skip calibrating."""
@@ -303,7 +308,7 @@ class LocalRunner:
         if self._worker is not None:
             memory_bytes = self._worker.memory_bytes
             self._first_bytes = self._first_bytes or memory_bytes
-            if memory_bytes > self._first_bytes + _MAX_GROWTH_BYTES:
+            if memory_bytes > self._first_bytes + self._allowed_growth_bytes:
                 self.renew()
 
     def _prepared_worker(self) -> Worker:
@@ -376,6 +381,16 @@ class LocalRunner:
             f"{kernels.path or kernels.name}: on stack '{self._name}', {cause}.",
             "Correct the kernels, then run the same command again.",
         )
+
+
+def allowed_growth_bytes() -> int:
+    """By how much a timing worker may grow, as it does with every binary that it loads.
+
+    Its successor must load the binaries and compute the references again, so a machine that has
+    memory to spare replaces it less often.
+    """
+    memory_bytes = int(min(psutil.virtual_memory().total, SYSTEM.memory_quota() or math.inf))
+    return min(max(memory_bytes // _MEMORY_SHARE, _LEAST_GROWTH_BYTES), _MOST_GROWTH_BYTES)
 
 
 def _status(lost: WorkerLost) -> Status:

@@ -1,5 +1,6 @@
 """The coordinator's end of one worker process, which sends requests and enforces deadlines."""
 
+import functools
 import json
 import queue
 import threading
@@ -64,6 +65,7 @@ class Worker:
         self._end: Callable[[], int | None] | None = end
         self._exit_code: int | None = None
         self._lower_again = False
+        self._process = functools.cache(psutil.Process)  # Its memory is read after every job.
         self._ending = threading.Lock()
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -78,7 +80,7 @@ class Worker:
         total = 0
         for pid in self._pids():
             with suppress(psutil.Error):
-                total += psutil.Process(pid).memory_info().rss
+                total += self._process(pid).memory_info().rss
         return total
 
     def lower_priority(self) -> None:

@@ -8,11 +8,58 @@ from tunecamp.jobs import Job, Key, config_id
 from tunecamp.search.budget import Budget
 from tunecamp.search.choice import Choice, choose
 from tunecamp.search.finals import finals
-from tunecamp.search.state import EntrySearch, SearchState, SearchStep, together
+from tunecamp.search.state import EntrySearch, SearchState, SearchStep
 from tunecamp.search.strategies import STRATEGIES, anytime
 from tunecamp.settings import Search
 from tunecamp.store.row import Row
 from tunecamp.store.state import SweepResult
+
+
+class Searches:
+    """The searches of all the families, each of which waits for the rows of its next jobs.
+
+    A family's steps depend only on its own rows, so the families may advance in any order.
+    """
+
+    def __init__(
+        self,
+        states: Sequence[SearchState],
+        settings: Search,
+        rounds: int,
+        budget: Budget | None = None,
+        widen: bool = False,
+    ) -> None:
+        """Each job of the finals takes `rounds` rounds.
+
+        `widen` lets cross-checked families go beyond their listed configs.
+        """
+        self._steps = {
+            state.family.name: _search_listed(state, settings, rounds, budget, widen)
+            if any(entry.cross_checked for entry in state.entries)
+            else _search(state, settings, rounds, budget)
+            for state in states
+        }
+        self.waiting = {family: next(step) for family, step in self._steps.items()}
+        """The next jobs of each family whose search has not ended."""
+        self.picks: dict[str, SweepResult] = {}
+        """The results of the searches that have ended, by the entry's id."""
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The next jobs of all the families, which together keep the compile queue long."""
+        return [job for jobs in self.waiting.values() for job in jobs]
+
+    def advance(self, family: str, rows: Mapping[Key, Row]) -> list[Job]:
+        """Gives a family the rows of its jobs, and returns its next jobs, if it has any."""
+        try:
+            while not (jobs := self._steps[family].send(rows)):
+                pass
+        except StopIteration as end:
+            self.picks |= end.value
+            del self.waiting[family]
+            return []
+        self.waiting[family] = jobs
+        return jobs
 
 
 def search_all(
@@ -20,29 +67,14 @@ def search_all(
     settings: Search,
     rounds: int,
     measure: Callable[[list[Job]], Mapping[Key, Row]],
-    budget: Budget | None = None,
-    widen: bool = False,
 ) -> dict[str, SweepResult]:
-    """Searches every family, and returns each entry's result by the entry's id.
-
-    `measure` turns jobs into rows, and each job of the finals takes `rounds` rounds. The families
-    take their steps together, so that the compile queue is always long. `widen` lets cross-checked
-    families go beyond their listed configs.
-    """
-    coroutines = (
-        _search_listed(state, settings, rounds, budget, widen)
-        if any(entry.cross_checked for entry in state.entries)
-        else _search(state, settings, rounds, budget)
-        for state in states
-    )
-    search = together(coroutines)
-    rows = None
-    while True:
-        try:
-            jobs = next(search) if rows is None else search.send(rows)
-        except StopIteration as end:
-            return {entry: pick for picks in end.value for entry, pick in picks.items()}
-        rows = measure(jobs)
+    """Runs the searches to their end, with `measure` turning their jobs into rows."""
+    searches = Searches(states, settings, rounds)
+    while searches.waiting:
+        rows = measure(searches.jobs)
+        for family in list(searches.waiting):
+            searches.advance(family, rows)
+    return searches.picks
 
 
 def _search(

@@ -45,5 +45,8 @@ class System(Protocol):
     def cpu_quota(self) -> int | None:
         """Returns how many cores a container may keep busy, or None if there is no such limit."""
 
+    def memory_quota(self) -> int | None:
+        """Returns how many bytes a container may use, or None if there is no such limit."""
+
     def loaded_libraries(self) -> list[Path]:
         """Returns the shared libraries that this process has loaded, as far as they are known."""

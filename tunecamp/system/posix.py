@@ -12,6 +12,7 @@ from typing import Any
 
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 """The files that hold the allowed CPU time and its period, in each version of control groups."""
+_MEMORY_FILES = ("memory.max", "memory/memory.limit_in_bytes")
 
 
 class Posix:
@@ -50,6 +51,12 @@ class Posix:
                 quota, period = map(int, text.split())
                 if quota > 0:
                     return math.ceil(quota / period)
+        return None
+
+    def memory_quota(self) -> int | None:
+        for name in _MEMORY_FILES:
+            with suppress(OSError, ValueError):  # Without a quota, the file may say "max".
+                return int((self.cgroup / name).read_text())
         return None
 
     def loaded_libraries(self) -> list[Path]:

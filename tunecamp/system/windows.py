@@ -79,6 +79,9 @@ class Windows:
     def cpu_quota(self) -> int | None:
         return None
 
+    def memory_quota(self) -> int | None:
+        return None
+
     def loaded_libraries(self) -> list[Path]:
         kernel32 = ctypes.WinDLL("kernel32")  # type: ignore[attr-defined]
         this_process, size = ctypes.c_void_p(-1), ctypes.c_uint32()
