@@ -10,6 +10,7 @@ The steps, which `--steps` can choose among:
     own     the library's own tuner from an empty cache, then again with `cache_results`
     tune    `capture` and `run`, from an empty cache
     serve   `warm` into an empty cache, then `exec`
+    steady  later calls with the library's own picks and with the tables, in alternating processes
     repeat  two more campaigns, and the entries on which the three differ
     widen   a campaign with `widen = true`, within --budget if given, and `exec` with its tables
 
@@ -27,12 +28,16 @@ import time
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from harness import Records, row_gain
 
 from tunecamp.tables import read_tables
 
 TUNECAMP = [sys.executable, "-m", "tunecamp"]
-STEPS = ("own", "tune", "serve", "repeat", "widen")
+STEPS = ("own", "tune", "serve", "steady", "repeat", "widen")
+_CACHING = {"TRITON_CACHE_AUTOTUNING": "1"}
+_STEADY_PROCESSES = 3
+_STEADY_TIMES = ["steady_us", "host_us", "device_us"]
 
 
 class Comparison:
@@ -47,9 +52,9 @@ class Comparison:
         self._device = ["--device", device] if device else []
 
     def own(self) -> dict[str, Any]:
-        script, caching = [*self._script, "--steady"], {"TRITON_CACHE_AUTOTUNING": "1"}
-        cold = self._lines(self._run("own", script, caching)[0])
-        return {"cold": cold, "cache_results": self._lines(self._run("own", script, caching)[0])}
+        script = [*self._script, "--steady"]
+        cold = self._lines(self._run("own", script, _CACHING)[0])
+        return {"cold": cold, "cache_results": self._lines(self._run("own", script, _CACHING)[0])}
 
     def tune(self) -> dict[str, Any]:
         capture = [*TUNECAMP, "capture", "--out", "calls", *self._device, "--", *self._script]
@@ -66,6 +71,18 @@ class Comparison:
         calls = self._exec("serve", "first")
         late = sorted(self._binaries("serve") - before)
         return {"warm_s": warm_s, "warm": json.loads(output), "compiled_late": late, "calls": calls}
+
+    def steady(self) -> dict[str, Any]:
+        """The library tunes on the campaign's binaries, and keeps its picks for later processes."""
+        own, served = [], []
+        for _ in range(_STEADY_PROCESSES):
+            own += self._lines(self._run("tune", [*self._script, "--steady"], _CACHING)[0])
+            served += self._exec("tune", "first")
+        both = {"own": pd.DataFrame(own), "served": pd.DataFrame(served)}
+        return {
+            name: calls.groupby("operator")[_STEADY_TIMES].agg(list).to_dict("index")
+            for name, calls in both.items()
+        }
 
     def repeat(self) -> dict[str, Any]:
         """For each entry that differs, gives each campaign's gains for the configs in question."""

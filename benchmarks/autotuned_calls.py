@@ -1,7 +1,8 @@
 """An ordinary script that calls a library's operators, for `autotuned.py` to run.
 
 It knows nothing of tunecamp. For each operator it prints one line of JSON: the seconds of the first
-call, the microseconds of a later one, how many configs Triton timed, and each kernel's config.
+call, the microseconds of a later one (in all, on the host and on the GPU), how many configs Triton
+timed, and each kernel's config.
 
     python benchmarks/autotuned_calls.py gated_delta_rule kda gla
 """
@@ -26,6 +27,8 @@ ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
 SIZES = (1, 8192, 32, 128) if ON_GPU else (1, 64, 1, 32)
 """Batch, tokens, heads and the size of a head. The interpreter can afford only tiny ones."""
+SPIN_CYCLES = 10**8
+"""This keeps the GPU busy for about 50 ms, in which the host queues the calls that are timed."""
 
 
 def random(*shape: int, scale: float = 1.0) -> torch.Tensor:
@@ -89,6 +92,21 @@ def seconds(call: Call, times: int = 1) -> float:
     return (time.perf_counter() - began) / times
 
 
+def host_and_device_us(call: Call, times: int = 10) -> tuple[float, float]:
+    """The host's time to queue a call, and the GPU's time for one that is queued already."""
+    cuda: Any = torch.cuda
+    start, end = (cuda.Event(enable_timing=True) for _ in range(2))
+    cuda._sleep(SPIN_CYCLES)
+    start.record()
+    began = time.perf_counter()
+    for _ in range(times):
+        call()
+    host_s = time.perf_counter() - began
+    end.record()
+    end.synchronize()
+    return 1e6 * host_s / times, 1e3 * start.elapsed_time(end) / times
+
+
 def picks() -> dict[str, str]:
     """The config with which each autotuned kernel last ran."""
     tuners = (each for each in gc.get_objects() if issubclass(type(each), Autotuner))
@@ -115,6 +133,8 @@ def main() -> None:
         facts = {"operator": name, "triton": triton.__version__, "first_s": seconds(call)}
         if options.steady:
             facts["steady_us"] = 1e6 * statistics.median(seconds(call, 20) for _ in range(9))
+            both = zip(*(host_and_device_us(call) for _ in range(9)), strict=True)
+            facts["host_us"], facts["device_us"] = map(statistics.median, both)
         facts |= {"benchmarks": len(benchmarks) - before, "picks": picks()}
         print(json.dumps(facts), flush=True)
 
