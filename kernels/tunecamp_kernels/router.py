@@ -58,16 +58,10 @@ def _winograd_wins(layer: Layer, device: Device) -> bool:
     # With fewer channels the transforms' traffic alone outlasts the direct product.
     if min(layer.C, layer.K) < 128:
         return False
-    products = _least_us(winograd.product(layer), search.Scope(), device)
-    direct = _least_us(layer, search.Scope(packs=True), device)
+    products = search.ranked(winograd.product(layer), search.Scope(), device)[0].estimate_us
+    direct = search.ranked(layer, search.Scope(packs=True), device)[0].estimate_us
     # Winograd loses some accuracy, so it has to win by more than the estimates' error.
-    return cost.winograd_us(layer, products) < 0.9 * direct
-
-
-def _least_us(layer: Layer, scope: search.Scope, device: Device) -> float:
-    """The estimates of the pingpong path are not fitted, so they do not decide a route."""
-    candidates = search.ranked(layer, scope, device)
-    return min(each.estimate_us for each in candidates if each.tiles.PATH != "pingpong")
+    return cost.winograd_us(layer, products) < 0.93 * direct
 
 
 def stages(route: str, layer: Layer, dtype: str) -> list[tuple[str, Problem]]:

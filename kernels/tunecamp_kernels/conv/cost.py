@@ -2,8 +2,12 @@
 
 The estimate orders candidates for a search, and adapts a bucket's config to a layer that no table
 knows. It never stands in for a measurement. The constants are a least-squares fit to the
-logarithms of 5,700 timings of 178 layers on an H200, whose median error is 8%. Those timings had
-neither the pingpong path nor kept weights, whose terms are guesses.
+logarithms of 7,500 timings of 414 problems on an H200, with the calls timed apart. It gives most
+weight to the differences among a problem's fastest configs. The exhaustive sweep of the 1×1 layers
+counts a little too, because a search tries few poor configs.
+
+On layers that were left out of the fit, the median error is 6%. The config with the best estimate
+takes 1.06 times the time of the best that was measured, and the best of the first three 1.02.
 """
 
 from __future__ import annotations
@@ -39,34 +43,29 @@ class Rates(NamedTuple):
     """More, for a folded access or a row that straddles cache lines."""
     per_store_request: float
     per_stored_kib: float
+    per_stage: float = 0.0
+    """Once in a launch, for setting up a stage's barriers."""
+    per_instruction: float = 0.0
+    """The least time of a matrix instruction, which bounds tiles with very few channels."""
 
 
 GATHER = Rates(
-    0.929,
-    0.046,
-    0.485,
-    0.0755,
-    0.311,
-    0.149,
-    0.00882,
-    0.00206,
-    0.00479,
-    0.113,
-    0.0957,
-    0.084,
-    0.0116,
+    1.39, 0.046, 0.69, 0.0278, 0.324, 0.114, 0.0117, 0.00208, 0.00429, 0.104, 0.116, 0.159, 0.0057
 )
 PATCH = Rates(
-    1.62, 0.179, 0.137, 0.012, 0.413, 0.133, 0.00213, 0.000938, 0.00255, 0.602, 1.46, 0.117, 0.0144
+    *(2.82, 0.139, 0.0976, 0.00409, 0.326, 0.15, 0.00116, 0.000923, 0.00268, 0.601, 1.96, 0.05),
+    per_stored_kib=0.0121,
+    per_stage=0.0195,
+    per_instruction=0.0146,
 )
 # Across the whole device.
-_US_PER_L2_MB = 0.0648
-_US_PER_DRAM_MB = 0.221
-_US_PER_KERNEL = 1.0
-_US_PER_PACKED_MB = 0.724
-_US_PER_PACKED_WEIGHT_MB = 0.503
-_US_PER_PARTIAL_MB = 0.329
-_US_PER_TRANSFORMED_MB = 0.27
+_US_PER_L2_MB = 0.0491
+_US_PER_DRAM_MB = 0.247
+_US_PER_KERNEL = 0.963
+_US_PER_SUM_KERNEL = 0.486
+_US_PER_PACKED_MB = 0.502
+_US_PER_PARTIAL_MB = 0.308
+_US_PER_TRANSFORMED_MB = {"nhwc": 0.25, "nchw": 0.27}
 _L2_MB = 30
 _DEEP_TERMS = 512
 
@@ -158,6 +157,7 @@ def _product_us(fit: Fit, device: Device) -> float:
     step = rates.step / together + bottleneck(
         rates.per_mflop * 2e-6 * max(m, 64) * n * k,
         rates.per_operand_kib * cdiv(rows, 64) * (64 + columns) * k / 512,
+        rates.per_instruction * rows / 64 * k / 16,
         rates.per_loaded_kib * load.loaded_bytes / 1024,
         rates.latency / load.lookahead / together,
         (rates.per_request * load.requests + rates.per_slow_request * load.slow_requests) / 1000,
@@ -172,6 +172,7 @@ def _product_us(fit: Fit, device: Device) -> float:
     dram_mb = layer.least_bytes / 1e6 if layer.least_bytes > _L2_MB * 1e6 else 0
     start = rates.launch + rates.per_filled_kib * load.loaded_bytes / 1024
     start += rates.unshared_launch * (load.resident <= load.waves)
+    start += rates.per_stage * tiles.num_stages
     return start + bottleneck(load.waves * tile, _US_PER_L2_MB * l2_mb, _US_PER_DRAM_MB * dram_mb)
 
 
@@ -180,10 +181,10 @@ def estimate_us(fit: Fit, device: Device) -> float:
     tiles, moves, layer = fit
     total = _product_us(fit, device)
     if moves.x or moves.w:
-        total += _US_PER_KERNEL + moves.x * _US_PER_PACKED_MB * 2e-6 * moves.packed.x_elements
-        total += moves.w * _US_PER_PACKED_WEIGHT_MB * 2e-6 * moves.packed.w_elements
+        moved = moves.x * moves.packed.x_elements + moves.w * moves.packed.w_elements
+        total += _US_PER_KERNEL + _US_PER_PACKED_MB * 2e-6 * moved
     if tiles.SPLIT_K > 1 or tiles.PATH == "narrow":
-        total += _US_PER_KERNEL + _US_PER_PARTIAL_MB * 4e-6 * tiles.SPLIT_K * layer.y_elements
+        total += _US_PER_SUM_KERNEL + _US_PER_PARTIAL_MB * 4e-6 * tiles.SPLIT_K * layer.y_elements
     return total
 
 
@@ -191,4 +192,4 @@ def winograd_us(layer: Layer, products_us: float) -> float:
     """The three transforms run at the memory's speed."""
     products = winograd.product(layer)
     moved = layer.least_bytes + products.least_bytes
-    return products_us + 3 * _US_PER_KERNEL + _US_PER_TRANSFORMED_MB * moved / 1e6
+    return products_us + 3 * _US_PER_KERNEL + _US_PER_TRANSFORMED_MB[layer.x_layout] * moved / 1e6

@@ -51,7 +51,7 @@ _HOPELESS = 1.8
 _KEEP = 1.1
 """A bucket's config was measured on similar layers, so it stays unless it is this far behind."""
 _GATHER_ON_SMALL_GROUPS = 1.5
-"""Beside the patch path, `gather` takes about so much longer there than the cost model says."""
+"""Beside the patch path, `gather` can take about so much longer there than the cost model says."""
 
 
 class Scope(NamedTuple):
