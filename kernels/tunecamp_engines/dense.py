@@ -11,7 +11,7 @@ from tunecamp.family import Config, CurrentTable, Problem, Shape, Tensors, Work
 from tunecamp_engines import operands
 from tunecamp_engines.base import EngineFamily
 from tunecamp_engines.engine import Engine, probe, replaced
-from tunecamp_engines.keys import nearest, table_keys
+from tunecamp_engines.keys import nearest, table_entries
 from tunecamp_engines.layer import FP8, Layer, dense_shape
 from tunecamp_engines.tiles import K, M
 
@@ -85,8 +85,8 @@ class BlockGemm(EngineFamily):
         problem = Problem(dense_shape(self.options, 1, n, k), FP8)
         load = partial(self.engine.load_dense, Layer.of(problem))
         table = load() or {1: self._default(problem)}
-        keys = table_keys(table, self.options["batch_sizes"], lambda m: table[nearest(table, m)])
-        entries = {m: table[nearest(table, m)] for m in keys}
+        wanted = self.options["batch_sizes"]
+        entries = table_entries(table, wanted, lambda m: table[nearest(table, m)])
         return self._current("", probe(load), entries, "its default config")
 
     def _default(self, problem: Problem) -> Config:

@@ -9,6 +9,9 @@ tuned, and nothing would have measured that change.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import TypeVar
+
+T = TypeVar("T")
 
 BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 """The keys of the tables that the engines' own scripts write."""
@@ -19,14 +22,13 @@ def nearest(keys: Iterable[int], m: int) -> int:
     return min(keys, key=lambda key: abs(key - m))
 
 
-def table_keys(
-    shipped: Iterable[int], wanted: Iterable[int], config_at: Callable[[int], object]
-) -> list[int]:
-    """The shipped, the usual and the wanted keys, with any more that keep each size's config.
+def table_entries(
+    shipped: Iterable[int], wanted: Iterable[int], config_at: Callable[[int], T]
+) -> dict[int, T]:
+    """The configs at the shipped, the usual and the wanted keys, and at any more that are needed.
 
-    A table that holds `config_at(key)` at these keys gives `config_at(m)` for every size `m` up to
-    twice the largest of the first three kinds of key. If the shipped keys are enough, they keep
-    their order.
+    A table of these entries gives `config_at(m)` for every size `m` up to twice the largest of the
+    first three kinds of key. If the shipped keys are enough, they keep their order.
     """
     own = list(dict.fromkeys(shipped))
     keys = sorted({*own, *BATCH_SIZES, *wanted})
@@ -34,10 +36,10 @@ def table_keys(
     spans = pairwise([*keys, 2 * keys[-1]])
     changes = [m for low, high in spans for m in _changes(low, high, config_at)]
     if len(own) == len(keys) and not _misplaced(own, changes):
-        return own
+        keys = own
     while misplaced := _misplaced(keys, changes):
         keys = sorted({*keys, *misplaced, *(m + 1 for m in misplaced)})
-    return keys
+    return {m: config_at(m) for m in keys}
 
 
 def _changes(low: int, high: int, config_at: Callable[[int], object]) -> Iterator[int]:

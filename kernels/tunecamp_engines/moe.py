@@ -16,7 +16,7 @@ from tunecamp_engines import operands
 from tunecamp_engines.base import EngineFamily
 from tunecamp_engines.call import RESULTS, LayerCall
 from tunecamp_engines.engine import Engine, probe
-from tunecamp_engines.keys import table_keys
+from tunecamp_engines.keys import table_entries
 from tunecamp_engines.layer import Layer, moe_shape
 from tunecamp_engines.reference import both_gemms
 from tunecamp_engines.routing import route
@@ -129,9 +129,11 @@ class FusedMoe(EngineFamily):
         engine, layer = self.engine, self._layer(1)
         downs = (False, True) if engine.reads_down_table(layer) else (False,)
         shipped = [m for down in downs for m in engine.load_moe(layer, down=down) or ()]
-        wanted = self.options["batch_sizes"]
-        keys = table_keys(shipped, wanted, lambda m: engine.look_up(self._layer(m))[: len(downs)])
-        chosen = {m: engine.look_up(self._layer(m)) for m in keys}
+        chosen = table_entries(
+            shipped,
+            self.options["batch_sizes"],
+            lambda m: engine.look_up(self._layer(m))[: len(downs)],
+        )
         for down in downs:
             file = probe(lambda: engine.load_moe(layer, down=down))  # noqa: B023
             entries = {m: pair[down] for m, pair in chosen.items()}

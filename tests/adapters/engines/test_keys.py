@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tunecamp_engines.keys import BATCH_SIZES, nearest, table_keys
+from tunecamp_engines.keys import BATCH_SIZES, nearest, table_entries
 
 
 def changed_sizes(keys, config_at):
@@ -25,7 +25,7 @@ def test_keys_are_added_where_a_heuristic_changes_its_config(limits, added):
     def config_at(m):
         return sum(m > limit for limit in limits)
 
-    keys = table_keys([], [], config_at)
+    keys = list(table_entries([], [], config_at))
     assert keys == sorted([*BATCH_SIZES, *added])
     assert not changed_sizes(keys, config_at)
 
@@ -34,11 +34,11 @@ def test_keys_are_added_where_a_heuristic_changes_its_config(limits, added):
 def test_no_size_changes_its_config_when_a_shipped_table_gets_more_keys(seed):
     rng = random.Random(seed)
     shipped = rng.sample([*BATCH_SIZES, 3, 100, 200, 1000], 12)
-    keys = table_keys(shipped, [77], lambda m: nearest(shipped, m))
+    keys = table_entries(shipped, [77], lambda m: nearest(shipped, m))
     assert {*keys} >= {*shipped, *BATCH_SIZES, 77}
     assert not changed_sizes(keys, lambda m: nearest(shipped, m))
 
 
 def test_a_shipped_table_with_all_the_keys_keeps_them_in_its_order():
     shipped = [*reversed(BATCH_SIZES), 5000]
-    assert table_keys(shipped, [64], lambda m: nearest(shipped, m)) == shipped
+    assert list(table_entries(shipped, [64], lambda m: nearest(shipped, m))) == shipped
