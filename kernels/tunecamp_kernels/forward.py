@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -71,8 +72,12 @@ def check_device(device: torch.device) -> None:
         )
 
 
-def plan_2d(layer: Layer, dtype: str, tables: str | None, device: Device) -> FusedRun:
-    route, chosen = router.choose(layer, dtype, configs.load(tables, device.name), device)
+def plan_2d(
+    layer: Layer, dtype: str, tables: str | None, device: Device, candidate: int = 0
+) -> FusedRun:
+    """`candidate` is an index into `router.candidates`. Past their end, the last one is taken."""
+    candidates = router.candidates(layer, dtype, configs.load(tables, device.name), device)
+    *_, (route, chosen) = itertools.islice(candidates, candidate + 1)
     return router.plan_route(route, layer, chosen, device)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tunecamp.family import Config, Problem, Shape
 from tunecamp_kernels.configs import ROUTING_FAMILY, Configs
@@ -95,3 +95,25 @@ def choose(layer: Layer, dtype: str, configs: Configs, device: Device) -> tuple[
     pinned = "direct" in routes and configs.routes_directly(layer.shape.key)
     route = "direct" if pinned else routes[0]
     return route, [configs.find(*stage, device) for stage in stages(route, layer, dtype)]
+
+
+def candidates(
+    layer: Layer, dtype: str, configs: Configs, device: Device
+) -> Iterator[tuple[str, list[Config]]]:
+    """What `choose` gives, and then other configs that are worth timing beside it.
+
+    The cost model errs most between paths, so the best suggestion of each path comes first.
+    """
+    route, chosen = choose(layer, dtype, configs, device)
+    yield route, chosen
+    (name, problem), *further_stages = stages(route, layer, dtype)
+    if further_stages:
+        return
+    paths, later = {chosen[0].get("PATH")}, []
+    for config in BY_NAME[name].suggest(problem):
+        if config.get("PATH") not in paths:
+            paths.add(config.get("PATH"))
+            yield route, [config]
+        elif config != chosen[0]:
+            later.append((route, [config]))
+    yield from later

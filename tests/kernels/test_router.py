@@ -163,3 +163,24 @@ def test_small_groups_without_a_table_take_the_patch_path(C, side, stride, layou
     shape = ConvShape(32, C, side, side, C, 3, 3, stride, stride, 1, 1, groups=32)
     _, (config,) = router.choose(Layer.of(shape, layout), "fp16", configs.Configs({}), HOPPER)
     assert Tiles.of(config, HOPPER).reads_patches
+
+
+@pytest.mark.parametrize(
+    ("shape", "paths"),
+    [
+        (conv(256, 56, 64, 1), {"gather", "patch"}),
+        (conv(96, 56, 96, 7, groups=96), {None}),
+    ],
+)
+def test_the_first_candidates_for_a_layer_cover_its_paths(shape, paths):
+    layer, shipped = Layer.of(shape, "nhwc"), configs.load(None, "sm_90")
+    with standing_in(TARGETS["sm_90"]):
+        offered = list(router.candidates(layer, "fp16", shipped, HOPPER))
+    assert offered[0] == router.choose(layer, "fp16", shipped, HOPPER)
+    assert len({json.dumps(each, sort_keys=True) for each in offered}) == len(offered) >= 6
+    assert {config.get("PATH") for _, (config,) in offered[:3]} >= paths
+
+
+def test_a_route_of_several_kernels_has_no_other_candidates():
+    layer, shipped = Layer.of(conv(512, 256, 512), "nhwc"), configs.load(None, "sm_90")
+    assert [route for route, _ in router.candidates(layer, "fp16", shipped, HOPPER)] == ["winograd"]

@@ -19,10 +19,12 @@ from torch._inductor.decomposition import select_decomp_table
 from tunecamp_kernels.backend.matching import KEPT_WHOLE, is_supported
 from tunecamp_kernels.backend.rewriting import FuseConvolutions
 from tunecamp_kernels.backend.upsampling import fuse_upsampling
+from tunecamp_kernels.families.direct import SUGGESTIONS
 
 __all__ = ["compile_graph"]
 
-_MEASURE = "tunecamp.measure"
+_MEASURE, _CANDIDATES = "tunecamp.measure", "tunecamp.candidates"
+_USUAL_CANDIDATES, _MOST_CANDIDATES = 3, 1 + SUGGESTIONS
 _CONVOLUTIONS = (
     *(torch.conv2d, torch.ops.aten.conv2d, torch.ops.aten.conv2d.default),
     *(torch.convolution, torch.ops.aten.convolution, torch.ops.aten.convolution.default),
@@ -40,13 +42,22 @@ def compile_graph(
 
     `mode` and `options` are those of `torch.compile`, and go to Inductor. With the option
     `"tunecamp.measure": False`, every supported layer takes the bundled kernels, and none is timed.
+    Otherwise `"tunecamp.candidates"` is how many configs of each layer are timed.
     """
     settings = {**list_mode_options(mode or "default"), **(options or {})}
     measure = settings.pop(_MEASURE, True)
     if not isinstance(measure, bool):
         raise TypeError(f"the option {_MEASURE} is {measure!r}, and must be True or False")
+    thorough = settings.get("max_autotune", config.max_autotune)
+    candidates = settings.pop(_CANDIDATES, _MOST_CANDIDATES if thorough else _USUAL_CANDIDATES)
+    if type(candidates) is not int or not 1 <= candidates <= _MOST_CANDIDATES:
+        raise ValueError(
+            f"the option {_CANDIDATES} is {candidates!r}, and must be from 1 to {_MOST_CANDIDATES}"
+        )
     if unknown := sorted(settings.keys() - config.get_config_copy().keys()):
-        raise ValueError(f"{unknown[0]!r} is neither {_MEASURE!r} nor an option of Inductor")
+        raise ValueError(
+            f"{unknown[0]!r} is neither an option of Inductor, nor {_MEASURE} or {_CANDIDATES}"
+        )
     if _is_for_training(module) or not _has_convolution(module):
         return compile_fx(module, example_inputs, config_patches=settings)
 
@@ -55,7 +66,7 @@ def compile_graph(
         if config.cpp_wrapper:
             raise ValueError("the kernels are launched from Python, so cpp_wrapper must be off")
         table = {op: rule for op, rule in select_decomp_table().items() if op not in KEPT_WHOLE}
-        fuse = FuseConvolutions(measure, config.post_grad_custom_pre_pass)
+        fuse = FuseConvolutions(candidates if measure else 0, config.post_grad_custom_pre_pass)
     # The layers that stay with cuDNN have to be channels-last like their neighbours.
     settings = {"force_layout_optimization": True, **settings, "post_grad_custom_pre_pass": fuse}
     return compile_fx(module, example_inputs, _compile_traced, settings, table)

@@ -1,4 +1,4 @@
-"""Times a fused layer beside what Inductor would run in its place."""
+"""Times a few configs of a fused layer, and the best beside what Inductor would run instead."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _log = logging.getLogger(__package__)
 _cuda: Any = torch.cuda  # Its graph and event classes are not annotated in every release.
 _CALLS = 5
 _ROUNDS = 5
+_LEAST_GAIN = 1.02
+"""Another config must be this much faster than the tables', so that noise does not choose it."""
 
 
 class Case(NamedTuple):
@@ -72,27 +74,55 @@ def _hints(sizes: Sequence[Any]) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else int(size.node.hint) for size in sizes)
 
 
-def is_faster(match: Match) -> bool:
-    """Whether the bundled kernels should run a layer. Under the interpreter they always do."""
+def fastest(match: Match, candidates: int) -> int | None:
+    """Which of its first `candidates` configs should run a layer, or None if torch is faster.
+
+    Under the interpreter nothing is timed, and the first one runs.
+    """
     case = Case.of(match)
     if case.device.type != "cuda":
-        return True
-    ours_us, torch_us = _measure(case, named_tables(), torch.backends.cudnn.benchmark)
-    _log.info("%s: %.1f µs, against torch's %.1f µs", case, ours_us, torch_us)
-    return ours_us <= torch_us
+        return 0
+    # A config that won at one size would also run all the others.
+    static = all(isinstance(size, int) for size in (*value(match.x).shape, *match.size))
+    settings = candidates if static else 1, named_tables(), torch.backends.cudnn.benchmark
+    best, ours_us, torch_us = _measure(case, *settings)
+    _log.info(
+        "%s: %.1f µs with candidate %d, against torch's %.1f µs", case, ours_us, best, torch_us
+    )
+    return best if ours_us <= torch_us else None
 
 
 @functools.cache
-def _measure(case: Case, tables: str | None, cudnn_benchmark: bool) -> list[float]:
+def _measure(
+    case: Case, candidates: int, tables: str | None, cudnn_benchmark: bool
+) -> tuple[int, float, float]:
     # The compiler's modes would make the tensors fake.
     with _disable_current_modes(), torch.no_grad(), torch.cuda.device(case.device):
-        ours, theirs = rivals(case, tables)
-        ours()  # This compiles the kernels.
-        return time_us([ours, theirs])
+        return race(*rivals(case, tables), candidates)
 
 
-def rivals(case: Case, tables: str | None) -> tuple[Callable[[], object], Callable[[], object]]:
-    """The layer on random operands: in the bundled kernels, and as Inductor would run it."""
+def race(
+    ours: Callable[[int], object], theirs: Callable[[], object], candidates: int
+) -> tuple[int, float, float]:
+    """Returns the best candidate, its time and torch's.
+
+    In a network, one of our layers starts while the one before it ends, so the candidates are timed
+    back to back. torch's kernels get no such help, so the winner is timed apart against them.
+    """
+    calls = [functools.partial(ours, candidate) for candidate in range(candidates)]
+    for call in calls:
+        call()  # This compiles the kernels.
+    best = 0
+    if candidates > 1:
+        first_us, *others_us = time_us(calls, apart=False)
+        if _LEAST_GAIN * min(others_us) < first_us:
+            best = 1 + others_us.index(min(others_us))
+    ours_us, torch_us = time_us([calls[best], theirs])
+    return best, ours_us, torch_us
+
+
+def rivals(case: Case, tables: str | None) -> tuple[Callable[[int], object], Callable[[], object]]:
+    """The layer on random operands: with a candidate of ours, and as Inductor would run it."""
     generator = torch.Generator(case.device)  # The user's random numbers stay as they are.
 
     def random(size: Sequence[int], contiguous: bool = False) -> torch.Tensor:
@@ -106,9 +136,11 @@ def rivals(case: Case, tables: str | None) -> tuple[Callable[[], object], Callab
     bias = vector if case.bias else None
     residual = random(case.y_size) if case.residual else None
 
-    def ours() -> torch.Tensor:
+    def ours(candidate: int) -> torch.Tensor:
         vectors = (scale, scale) if case.affine else (None, bias)
-        runtime.convolve(x, w, *vectors, residual, case.geometry, case.activation, tables, out=y)
+        runtime.convolve(
+            x, w, *vectors, residual, case.geometry, case.activation, tables, candidate, out=y
+        )
         return y
 
     def theirs() -> torch.Tensor:
@@ -127,8 +159,8 @@ def rivals(case: Case, tables: str | None) -> tuple[Callable[[], object], Callab
     return ours, theirs
 
 
-def time_us(calls: Sequence[Callable[[], object]]) -> list[float]:
-    """Each call's time on the GPU, with that of a one-element kernel before it.
+def time_us(calls: Sequence[Callable[[], object]], *, apart: bool = True) -> list[float]:
+    """Each call's time on the GPU, with that of a one-element kernel before it if they are `apart`.
 
     That kernel keeps a call from overlapping its own repetition. Graphs keep the host's time out,
     and they take turns, so that a change of clock speed reaches all alike.
@@ -137,7 +169,7 @@ def time_us(calls: Sequence[Callable[[], object]]) -> list[float]:
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         cell = torch.zeros(1, device="cuda").add_(1)
-        graphs = [_capture(call, cell) for call in calls]
+        graphs = [_capture(call, cell if apart else None) for call in calls]
         rounds = [[_replay_us(graph) for graph in graphs] for _ in range(_ROUNDS)]
     return [min(times) / _CALLS for times in zip(*rounds, strict=True)]
 
@@ -148,7 +180,7 @@ def _side_stream(gpu: int) -> Any:
     return _cuda.Stream(gpu)
 
 
-def _capture(call: Callable[[], object], cell: torch.Tensor) -> Any:
+def _capture(call: Callable[[], object], cell: torch.Tensor | None) -> Any:
     call()  # cuDNN chooses its algorithm in a first call, which it cannot do during a capture.
     graph = _cuda.CUDAGraph()
     # Other threads, such as a data loader's, may go on using the GPU.
@@ -156,7 +188,8 @@ def _capture(call: Callable[[], object], cell: torch.Tensor) -> Any:
         graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
     ):
         for _ in range(_CALLS):
-            cell.add_(1)
+            if cell is not None:
+                cell.add_(1)
             call()
     return graph
 

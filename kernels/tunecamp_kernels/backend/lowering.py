@@ -69,7 +69,7 @@ def convolution(
         *(runtime.convolve, layout, _channels_last(x)),
         _require.realize_input(w) if packs else _channels_last(w),
         *(_contiguous(scale), _contiguous(bias), residual),
-        *(tuple(match.geometry), match.activation, named_tables()),
+        *(tuple(match.geometry), match.activation, named_tables(), match.candidate),
     )
     return _permuted(ir.TensorBox.create(call), match.axes)
 

@@ -69,6 +69,8 @@ class Match:
     residual: fx.Node | None = None
     residual_axes: Axes = NCHW
     activation: str | None = None
+    candidate: int = 0
+    """Which of the layer's configs is to run, as `runtime.convolve` numbers them."""
 
     @property
     def linear(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,9 +25,13 @@ _PACKAGE = Path(__file__).parents[1]
 class FuseConvolutions(CustomGraphPass):
     """`earlier` is any pass, or list of passes, that the user has set here. It runs first."""
 
-    def __init__(self, measure: bool, earlier: Any = None) -> None:
-        self._measure = measure
-        self._earlier = earlier if isinstance(earlier, list | tuple) else [earlier] * bool(earlier)
+    def __init__(self, candidates: int, earlier: Any = None) -> None:
+        """`candidates` is how many configs of each layer are timed. With 0, nothing is."""
+        self._candidates = candidates
+        if isinstance(earlier, list | tuple):
+            self._earlier = earlier
+        else:
+            self._earlier = [earlier] if earlier else []
 
     def __call__(self, graph: fx.Graph) -> None:
         for each in self._earlier:
@@ -46,7 +51,7 @@ class FuseConvolutions(CustomGraphPass):
             return None  # Nothing is cached, since nothing tells when that pass changes.
         tables = named_tables()
         files = [*_PACKAGE.rglob("*.py"), *Path(tables or _PACKAGE).rglob("*.json")]
-        state = (self._measure, tables, torch.backends.cudnn.benchmark)
+        state = (self._candidates, tables, torch.backends.cudnn.benchmark)
         return get_hash_for_files(tuple(sorted(map(str, files))), repr(state))
 
     def _choose_layers(self, graph: fx.Graph) -> list[Match]:
@@ -54,10 +59,12 @@ class FuseConvolutions(CustomGraphPass):
         taken: set[fx.Node] = set()
         chosen = []
         for node in graph.nodes:
-            match = matching.match_layer(node, taken, late)
-            if match and (not self._measure or choice.is_faster(match)):
+            if not (match := matching.match_layer(node, taken, late)):
+                continue
+            candidate = choice.fastest(match, self._candidates) if self._candidates else 0
+            if candidate is not None:
                 taken.update(match.nodes)
-                chosen.append(match)
+                chosen.append(dataclasses.replace(match, candidate=candidate))
         return chosen
 
 

@@ -32,17 +32,20 @@ def convolve(
     geometry: tuple[Any, ...],
     activation: str | None,
     tables: str | None,
+    candidate: int = 0,
     *,
     out: torch.Tensor,
 ) -> None:
     """out = activation(conv(x, w) · scale + bias + residual), where `out` is channels-last.
+
+    `candidate` numbers the config among those of `router.candidates`. The tables' own is 0.
 
     The compiler has checked the operands, and has selected their GPU. This does not go through
     torch's dispatcher, which would cost the host more than all the rest.
     """
     run, w_order = _plan(
         *(x.shape, w.shape, out.shape, w.is_contiguous(), x.dtype, x.get_device()),
-        *(geometry, activation, residual is not None, tables),
+        *(geometry, activation, residual is not None, tables, candidate),
     )
     run(
         dense(x, _CHANNELS_LAST),
@@ -66,10 +69,12 @@ def _plan(
     activation: str | None,
     residual: bool,
     tables: str | None,
+    candidate: int,
 ) -> tuple[FusedRun, torch.memory_format]:
     """The launches for one size of input, and the order in which they take the weight."""
     (N, _, H, W), (K, C, R, S), (_, _, P, Q) = x_size, w_size, y_size
     (sh, sw), (ph, pw), (dh, dw), groups = geometry
     layer = Layer(N, C, H, W, K // groups, R, S, P, Q, sh, sw, ph, pw, dh, dw, groups)
     layer = laid_out(layer._replace(activation=activation, residual=residual), "nhwc", w_contiguous)
-    return plan_2d(layer, DTYPES[dtype], tables, current_device()), memory_format(layer.w_layout)
+    run = plan_2d(layer, DTYPES[dtype], tables, current_device(), candidate)
+    return run, memory_format(layer.w_layout)

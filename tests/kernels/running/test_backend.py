@@ -16,7 +16,11 @@ from torch._inductor.select_algorithm import extern_kernels
 from torch._inductor.utils import fresh_inductor_cache
 from torch.nn import functional as F
 
+from tunecamp.shapes import ConvShape
+from tunecamp_kernels import configs, router
 from tunecamp_kernels.backend import choice, compile_graph, folding, group_norm, runtime, upsampling
+from tunecamp_kernels.conv.layer import Layer
+from tunecamp_kernels.device import current_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::tunecamp_kernels.configs.UntunedWarning")
 on_a_gpu = pytest.mark.gpu
@@ -43,9 +47,9 @@ def launched(monkeypatch):
     """The epilogue of each layer that has run in the bundled kernels."""
     layers = []
 
-    def convolve(x, w, scale, bias, residual, geometry, activation, tables, out):
+    def convolve(x, w, scale, bias, residual, geometry, activation, *choices, out):
         layers.append(Fused(scale is not None, residual is not None, activation))
-        runtime.convolve(x, w, scale, bias, residual, geometry, activation, tables, out=out)
+        runtime.convolve(x, w, scale, bias, residual, geometry, activation, *choices, out=out)
 
     monkeypatch.setattr(extern_kernels, "tunecamp_convolve", convolve)
     torch.compiler.reset()
@@ -386,11 +390,46 @@ def test_training_has_torchs_gradients_and_evaluation_its_statistics(device, lau
 
 
 def test_a_layer_that_is_slower_stays_with_torch(device, launched, monkeypatch):
-    monkeypatch.setattr(choice, "is_faster", lambda match: choice.Case.of(match).w_size[2] == 1)
+    monkeypatch.setattr(
+        choice, "fastest", lambda match, _: {1: 0}.get(choice.Case.of(match).w_size[2])
+    )
     model = Net(lambda self, x: (self.a(x) + self.b(x)).relu(), a=conv(), b=conv(taps=1))
     model, x = model.to(device, torch.float16), image(device)
     assert_right(compiled(model, measure=True)(x), model, x)
     assert launched == [Fused(False, True, "relu")]
+
+
+@pytest.mark.parametrize(
+    ("options", "candidates"),
+    [({}, 3), ({"max_autotune": True}, 7), ({"tunecamp.candidates": 2}, 2)],
+)
+def test_the_candidate_that_wins_is_the_one_that_runs(device, monkeypatch, options, candidates):
+    def plan_route(route, layer, chosen, device):
+        planned.append(chosen)
+        return real_plan_route(route, layer, chosen, device)
+
+    planned, real_plan_route = [], router.plan_route
+    monkeypatch.setattr(router, "plan_route", plan_route)
+    monkeypatch.setattr(choice, "fastest", lambda match, candidates: candidates - 1)
+    runtime._plan.cache_clear()
+    model, x = conv().to(device, torch.float16), image(device)
+    assert_right(compiled(model, measure=True, **options)(x), model, x)
+    layer = Layer.of(ConvShape(*x.shape, model.out_channels, 3, 3, ph=1, pw=1), "nhwc")
+    here = current_device()
+    offered = [c for _, c in router.candidates(layer, "fp16", configs.load(None, here.name), here)]
+    assert planned == offered[:candidates][-1:] != offered[:1]
+
+
+@pytest.mark.parametrize(
+    ("simulated_us", "best"), [([10], 0), ([10, 12, 9], 2), ([10, 8, 9], 1), ([10, 9.9, 11], 0)]
+)
+def test_another_candidate_must_clearly_beat_the_tables_config(monkeypatch, simulated_us, best):
+    def time_us(calls, apart=True):
+        return [call() + apart for call in calls]
+
+    monkeypatch.setattr(choice, "time_us", time_us)
+    raced = choice.race(simulated_us.__getitem__, lambda: 20, len(simulated_us))
+    assert raced == (best, simulated_us[best] + 1, 21)
 
 
 @pytest.mark.parametrize("linear", [False, True])
@@ -400,7 +439,7 @@ def test_both_rivals_compute_the_same_layer(device, linear):
         *(linear, False, True, None, torch.float16, device),
     )
     ours, theirs = choice.rivals(case, None)
-    torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(ours(0), theirs(), atol=1e-3, rtol=0)
 
 
 @on_a_gpu
@@ -415,7 +454,7 @@ def test_measuring_leaves_the_random_numbers_alone(device, caplog, dtype):
 
 
 def test_cached_code_keeps_its_kernels_and_tells_the_options_apart(device, launched, monkeypatch):
-    monkeypatch.setattr(choice, "is_faster", lambda match: False)
+    monkeypatch.setattr(choice, "fastest", lambda match, candidates: None)
     model, x = conv(3, bias=False).to(device, torch.float16), image(device)
     counters.clear()
     for measure in (False, True, False):
@@ -436,6 +475,8 @@ def test_the_users_own_passes_still_run(device, launched, count):
     ("options", "message"),
     [
         ({"tunecamp.measure": "no"}, "must be True or False"),
+        ({"tunecamp.candidates": 0}, "must be from 1 to 7"),
+        ({"tunecamp.candidates": "3"}, "must be from 1 to 7"),
         ({"tunecamp.mesure": False}, "'tunecamp.mesure' is neither"),
         ({"cpp_wrapper": True}, "cpp_wrapper must be off"),
     ],
