@@ -55,10 +55,19 @@ def nth(span, i, COUNT: gl.constexpr, STEP: gl.constexpr, SIZE: gl.constexpr):
     else:
         chosen = pool.slice(0, SIZE)
         for other in gl.static_range(1, COUNT):
-            if i == other:
-                chosen = pool.slice(other * STEP, SIZE)
+            chosen = _select(i == other, pool.slice(other * STEP, SIZE), chosen)
         pool = chosen
     return pool, first
+
+
+@builtin
+def _select(condition, first, second, _semantic=None):
+    """One of two descriptors.
+
+    With an `if`, Triton would repeat its slow analysis of shared memory for each branch.
+    """
+    handle = _semantic.builder.create_select(condition.handle, first.handle, second.handle)
+    return first.type._unflatten_ir([handle], 0)[0]
 
 
 @builtin
