@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -68,3 +69,9 @@ def alive(pid):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def descriptors_in(ptx):
+    """The parameters of a kernel that are tensor descriptors, and those that it prefetches."""
+    declared = re.findall(r"\.param .*\.b8 (\w+)\[128\]", ptx)
+    return declared, re.findall(r"address, (\w+); cvta.* prefetch\.tensormap", ptx)

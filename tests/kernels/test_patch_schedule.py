@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from kernels.simulated_ttgir import Program
+from support import descriptors_in
 from tunecamp.shapes import ConvShape
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import replay
@@ -80,3 +81,18 @@ def test_a_stage_that_is_never_released_is_noticed():
     broken = re.sub(r".*arrive_barrier.*\n", "", launch.kernel.asm["ttgir"], count=1)
     with pytest.raises(AssertionError, match="every role waits"):
         Program(broken, arguments, 0, launch.grid[0]).run()
+
+
+@pytest.mark.parametrize(
+    ("shape", "residual", "count"),
+    [
+        (SQUARE, True, 5),
+        (ConvShape(3, 136, 13, 16, 72, 3, 3, 2, 2, 1, 1), False, 6),
+        (ConvShape(3, 136, 13, 16, 3, 1, 1), True, 2),
+    ],
+    ids=["halo", "stride", "output-by-pointer"],
+)
+def test_the_kernel_prefetches_its_descriptors_and_nothing_else(shape, residual, count):
+    _, launch, _ = compiled(shape, CASES["shared-patches"][1], residual)
+    declared, prefetched = descriptors_in(launch.kernel.asm["ptx"])
+    assert (prefetched, len(prefetched)) == (declared, count)

@@ -14,7 +14,7 @@ import torch
 import triton
 
 import tunecamp_kernels.studies
-from support import tunecamp
+from support import descriptors_in, tunecamp
 from tunecamp.family import Problem
 from tunecamp.shapes import ConvShape
 from tunecamp.store.records import Records
@@ -65,6 +65,9 @@ def compiled(capfd):
         assert capfd.readouterr() == ("", "")
         for launch in launches:
             assert launch.kernel.metadata.shared <= TARGETS[target].shared_bytes
+            if launch.kernel.name == "patch_kernel":
+                declared, prefetched = descriptors_in(launch.kernel.asm["ptx"])
+                assert prefetched == declared != []
         return [launch.kernel.name for launch in launches]
 
     return compile

@@ -13,7 +13,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from tunecamp_kernels.conv import pages
+from tunecamp_kernels.conv import descriptors, pages
 from tunecamp_kernels.epilogue import activate, requantise
 from tunecamp_kernels.gluon_names import barrier, tma_load, tma_store
 from tunecamp_kernels.tiling import aligned, await_inputs, divide
@@ -401,6 +401,9 @@ def patch_kernel(
     PLAN: gl.constexpr,
 ):  # fmt: skip
     """`y` and `residual` are descriptors, or with `PLAN.scatter` pointers with the four strides."""
+    descriptors.prefetch(
+        "patch_kernel", x0_desc, x1_desc, x2_desc, x3_desc, w_desc, bias_ptr, y, scale_ptr, residual
+    )
     pool = pages.allocate(PLAN.pages)
     fulls, empties = _barriers(PLAN.stages), _barriers(PLAN.stages)
     # Those that are not needed are never used, so any descriptor stands in for them.
