@@ -74,6 +74,8 @@ class Comparison:
 
     def steady(self) -> dict[str, Any]:
         """The library tunes on the campaign's binaries, and keeps its picks for later processes."""
+        if self._device:
+            return {"skipped": "it needs a GPU"}
         own, served = [], []
         for _ in range(_STEADY_PROCESSES):
             own += self._lines(self._run("tune", [*self._script, "--steady"], _CACHING)[0])

@@ -133,6 +133,7 @@ def main() -> None:
         facts = {"operator": name, "triton": triton.__version__, "first_s": seconds(call)}
         if options.steady:
             facts["steady_us"] = 1e6 * statistics.median(seconds(call, 20) for _ in range(9))
+        if options.steady and ON_GPU:
             both = zip(*(host_and_device_us(call) for _ in range(9)), strict=True)
             facts["host_us"], facts["device_us"] = map(statistics.median, both)
         facts |= {"benchmarks": len(benchmarks) - before, "picks": picks()}

@@ -82,17 +82,18 @@ def _search(
         # Checking the donor needs few compiles and would leave most cores idle, so the search's
         # first trials are queued for compiling too.
         inputs.runner.compiled(searches.jobs)
-        for each in families:
-            inputs.runner.compiled(_first_trials(each, state))
+        inputs.runner.compiled([job for each in families for job in _first_trials(each, state)])
 
     def take_step() -> None:
         """Measures the next jobs of every family, and lets each family choose further ones."""
         jobs, unanswered = searches.jobs, dict.fromkeys(searches.waiting)
 
-        def advance(family: str) -> None:
-            del unanswered[family]
-            further = searches.advance(family, known) or _confirming(family, state, searches.picks)
-            if compiles_ahead:  # They compile while the other families' jobs are being timed.
+        def advance(*names: str) -> None:
+            further: list[Job] = []
+            for name in names:
+                del unanswered[name]
+                further += searches.advance(name, known) or _confirming(name, state, searches.picks)
+            if compiles_ahead:  # They compile while any other families' jobs are being timed.
                 inputs.runner.compiled([job for job in further if job.key not in known])
 
         # A config that gave a wrong result is not tried again beside another donor config.
@@ -106,8 +107,9 @@ def _search(
         for batch in filter(None, batches):
             title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
             run.bench.measure(TUNING_STACK, batch, title, advance if compiles_ahead else None)
-        for family in list(unanswered):
-            advance(family)
+        # A fleet shares out each list of jobs among its hosts, so the rest go in one, as they will
+        # when they are measured.
+        advance(*unanswered)
 
     while searches.waiting:
         take_step()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
+from triton import OutOfResources
 
 from tunecamp_kernels.backend import runtime
 from tunecamp_kernels.backend.matching import Match, value
@@ -109,14 +111,16 @@ def race(
     In a network, one of our layers starts while the one before it ends, so the candidates are timed
     back to back. torch's kernels get no such help, so the winner is timed apart against them.
     """
-    calls = [functools.partial(ours, candidate) for candidate in range(candidates)]
-    for call in calls:
-        call()  # This compiles the kernels.
-    best = 0
-    if candidates > 1:
-        first_us, *others_us = time_us(calls, apart=False)
-        if _LEAST_GAIN * min(others_us) < first_us:
-            best = 1 + others_us.index(min(others_us))
+    ours(0)  # A first call compiles the kernels.
+    calls, best = {0: functools.partial(ours, 0)}, 0
+    for candidate in range(1, candidates):
+        with suppress(OutOfResources):  # The cost model only estimates the shared memory.
+            ours(candidate)
+            calls[candidate] = functools.partial(ours, candidate)
+    if len(calls) > 1:
+        times_us = dict(zip(calls, time_us(list(calls.values()), apart=False), strict=True))
+        times_us[0] /= _LEAST_GAIN
+        best = min(times_us, key=times_us.__getitem__)
     ours_us, torch_us = time_us([calls[best], theirs])
     return best, ours_us, torch_us
 

@@ -6,6 +6,8 @@ for memory twice. For a layer of a few microseconds, those waits are worth start
 
 from __future__ import annotations
 
+from typing import Any
+
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._core import builtin
 
@@ -13,7 +15,7 @@ from tunecamp_kernels.tiling import NEWEST_KNOWN, TRITON_RELEASE
 
 
 @builtin
-def prefetch(kernel, *arguments, _semantic=None):
+def prefetch(kernel: Any, *arguments: Any, _semantic: Any = None) -> None:
     """`arguments` are the leading ones of the kernel named `kernel`, in their order.
 
     Assembly can name a descriptor only by its place among the kernel's parameters. Triton passes

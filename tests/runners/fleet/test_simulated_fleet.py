@@ -242,3 +242,13 @@ def test_an_idle_card_takes_over_whole_cases_that_are_neither_begun_nor_bound():
     assert shares.claim(cases[1][0], "a")
     assert [shares.take_over("b"), shares.take_over("b")] == [cases[2], []]
     assert not shares.claim(cases[2][0], "a")
+
+
+def test_each_card_compiles_ahead_only_the_trials_that_it_is_due_to_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(WorkQueues, "take_over", lambda queues, card: [])
+    fleet = cards(families=("first", "second"))
+    simulation = Simulation(tmp_path, fleet[0], {"shapes": {"M=100": DONOR, "M=200": DONOR}})
+    simulation.card = Fleet([Host(card, lambda runner: None) for card in fleet], simulation.notes)
+    simulation.sweep()
+    for card, family in zip(fleet, ("first", "second"), strict=True):
+        assert {requested[0] for requested in card.compile_requested} == {family}
