@@ -6,7 +6,7 @@ import pytest
 
 from tunecamp.tables import EntryId, read_tables
 from tunecamp.tables.audit import audit
-from tunecamp.tables.pairs import join, joined, split
+from tunecamp.tables.pairs import join, joined, joined_as_read, split
 
 SGLANG = "triton_3_6_0/E=4,N=8,device_name=NVIDIA_H200"
 VLLM = "E=4,N=8,device_name=NVIDIA_H200,dtype=fp8_w8a8,block_shape=[128,128]"
@@ -45,6 +45,15 @@ def test_a_pair_is_one_table_whose_configs_hold_both_entries(tmp_path):
     first, second = {"BLOCK_SIZE_M": 64}, {"BLOCK_SIZE_M": 16, "USE_TMA": True}
     assert table.entries[EntryId("M", "64")] == join(first, second)
     assert split(join(first, second)) == (first, second) and split(first) == (first, None)
+
+
+@pytest.mark.parametrize("reads_down", [False, True])
+def test_a_donors_down_table_counts_only_where_the_engine_reads_one(tmp_path, reads_down):
+    pair = {VLLM: heights({1: 16}), f"{VLLM}_down": heights({1: 16}, USE_TMA=True)}
+    library = saved(tmp_path / "here", pair if reads_down else {VLLM: heights({1: 64})})
+    (table,) = joined_as_read(saved(tmp_path / "donor", pair), library).tables.values()
+    second = pair[f"{VLLM}_down"][1] if reads_down else None
+    assert split(table.entries[EntryId("M", "1")]) == ({"BLOCK_SIZE_M": 16}, second)
 
 
 def test_each_table_comes_from_the_newest_triton_that_has_it(tmp_path):

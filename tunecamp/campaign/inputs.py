@@ -28,7 +28,7 @@ from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState,
 from tunecamp.tables import Table, TableSet
 from tunecamp.tables.coverage import coverage_notes
 from tunecamp.tables.naming import renamed
-from tunecamp.tables.pairs import SUFFIX, joined
+from tunecamp.tables.pairs import SUFFIX, joined, joined_as_read
 
 _MOST_NAMED = 20
 
@@ -191,7 +191,7 @@ def _with_hints(
     campaign: Campaign, families: Mapping[str, FamilyView], named: TableSet, current: TableSet
 ) -> dict[str, FamilyView]:
     """Gives each family those of the named donor's tables that are for the same layers."""
-    tables = [table for table in joined(named).tables.values() if table.family in current.tables]
+    tables = list(joined_as_read(named, current).tables.values())
     if not tables:
         raise campaign.fault(
             f"the donor has no table for {first_few(list(current.tables), 2)}.",

@@ -18,7 +18,7 @@ from tunecamp.runners.interface import Runner
 from tunecamp.shapes import Shape
 from tunecamp.store.state import TUNING_STACK
 from tunecamp.tables import Table, TableSet
-from tunecamp.tables.pairs import joined
+from tunecamp.tables.pairs import joined, joined_as_read
 
 _CaseKey = tuple[str, str]
 """A table's name and a case's id."""
@@ -119,10 +119,7 @@ def _as_library_loads(campaign: Campaign, donors: Mapping[str, TableSet]) -> dic
     A pair of tables becomes one, because its entries are measured together.
     """
     (label, library), *others = donors.items()
-    read = {
-        name: joined(TableSet(d.arch, [t for t in d.tables.values() if t.family in library.tables]))
-        for name, d in others
-    }
+    read = {name: joined_as_read(donor, library) for name, donor in others}
     own = chosen_tables(campaign, joined(library))
     for name, donor in read.items():
         if not any(table.family in donor.tables for table in own):

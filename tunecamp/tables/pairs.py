@@ -57,6 +57,15 @@ def joined(tables: TableSet) -> TableSet:
     return TableSet(tables.arch, result.values(), lambda: tables.revision)
 
 
+def joined_as_read(donor: TableSet, library: TableSet) -> TableSet:
+    """Joins those of another card's tables that the library also reads on this card.
+
+    A second table that it does not read here is left out, and so does not spoil the first.
+    """
+    read = [table for table in donor.tables.values() if table.family in library.tables]
+    return joined(TableSet(donor.arch, read))
+
+
 def overridden(tables: TableSet) -> Iterator[Finding]:
     """Finds the entries of second tables that the library would not launch as they are written."""
     for first, second in _pairs(tables):
