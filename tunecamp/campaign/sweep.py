@@ -84,18 +84,20 @@ def _search(
         inputs.runner.compiled(searches.jobs)
         inputs.runner.compiled([job for each in families for job in _first_trials(each, state)])
 
-    def take_step() -> None:
-        """Measures the next jobs of every family, and lets each family choose further ones."""
-        jobs, unanswered = searches.jobs, dict.fromkeys(searches.waiting)
+    unanswered: list[str] = []
 
-        def advance(*names: str) -> None:
-            further: list[Job] = []
-            for name in names:
-                del unanswered[name]
-                further += searches.advance(name, known) or _confirming(name, state, searches.picks)
-            if compiles_ahead:  # They compile while any other families' jobs are being timed.
-                inputs.runner.compiled([job for job in further if job.key not in known])
+    def advance(*names: str) -> None:
+        """Lets these families choose their next jobs, which compile while others are timed."""
+        for name in names:
+            unanswered.remove(name)
+            searches.advance(name, known)
+        if compiles_ahead:
+            further = (
+                searches.waiting.get(n) or _confirming(n, state, searches.picks) for n in names
+            )
+            inputs.runner.compiled([j for jobs in further for j in jobs if j.key not in known])
 
+    def measure(jobs: list[Job]) -> None:
         # A config that gave a wrong result is not tried again beside another donor config.
         for job in jobs:
             if row := wrong.get(job.key._replace(donor_config=None)):
@@ -107,12 +109,13 @@ def _search(
         for batch in filter(None, batches):
             title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
             run.bench.measure(TUNING_STACK, batch, title, advance if compiles_ahead else None)
+
+    while searches.waiting:
+        unanswered.extend(searches.waiting)
+        measure(searches.jobs)
         # A fleet shares out each list of jobs among its hosts, so the rest go in one, as they will
         # when they are measured.
         advance(*unanswered)
-
-    while searches.waiting:
-        take_step()
     state.picks = searches.picks
     state.search_version = SEARCH_VERSION
     state.skipped = {s.family.name: dict(s.skipped) for s in families if s.skipped}

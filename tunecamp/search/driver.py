@@ -49,17 +49,16 @@ class Searches:
         """The next jobs of all the families, which together keep the compile queue long."""
         return [job for jobs in self.waiting.values() for job in jobs]
 
-    def advance(self, family: str, rows: Mapping[Key, Row]) -> list[Job]:
-        """Gives a family the rows of its jobs, and returns its next jobs, if it has any."""
+    def advance(self, family: str, rows: Mapping[Key, Row]) -> None:
+        """Gives a family the rows of its jobs. It then waits for further ones, or has ended."""
         try:
             while not (jobs := self._steps[family].send(rows)):
                 pass
         except StopIteration as end:
             self.picks |= end.value
             del self.waiting[family]
-            return []
-        self.waiting[family] = jobs
-        return jobs
+        else:
+            self.waiting[family] = jobs
 
 
 def search_all(

@@ -112,16 +112,16 @@ def race(
     back to back. torch's kernels get no such help, so the winner is timed apart against them.
     """
     ours(0)  # A first call compiles the kernels.
-    calls, best = {0: functools.partial(ours, 0)}, 0
+    usable, best = [0], 0
     for candidate in range(1, candidates):
         with suppress(OutOfResources):  # The cost model only estimates the shared memory.
             ours(candidate)
-            calls[candidate] = functools.partial(ours, candidate)
-    if len(calls) > 1:
-        times_us = dict(zip(calls, time_us(list(calls.values()), apart=False), strict=True))
+            usable.append(candidate)
+    if len(usable) > 1:
+        times_us = time_us([functools.partial(ours, each) for each in usable], apart=False)
         times_us[0] /= _LEAST_GAIN
-        best = min(times_us, key=times_us.__getitem__)
-    ours_us, torch_us = time_us([calls[best], theirs])
+        best = usable[times_us.index(min(times_us))]
+    ours_us, torch_us = time_us([functools.partial(ours, best), theirs])
     return best, ours_us, torch_us
 
 

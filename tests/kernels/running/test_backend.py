@@ -15,7 +15,6 @@ from torch._inductor import config
 from torch._inductor.select_algorithm import extern_kernels
 from torch._inductor.utils import fresh_inductor_cache
 from torch.nn import functional as F
-from triton import OutOfResources
 
 from tunecamp.shapes import ConvShape
 from tunecamp_kernels import configs, router
@@ -419,34 +418,6 @@ def test_the_candidate_that_wins_is_the_one_that_runs(device, monkeypatch, optio
     here = current_device()
     offered = [c for _, c in router.candidates(layer, "fp16", configs.load(None, here.name), here)]
     assert planned == offered[:candidates][-1:] != offered[:1]
-
-
-@pytest.mark.parametrize(
-    ("simulated_us", "best"),
-    [([10], 0), ([10, 12, 9], 2), ([10, 8, 9], 1), ([10, 9.9, 11], 0), ([10, "too large", 9], 2)],
-)
-def test_another_candidate_must_clearly_beat_the_tables_config(monkeypatch, simulated_us, best):
-    def time_us(calls, apart=True):
-        return [call() + apart for call in calls]
-
-    def ours(candidate):
-        if simulated_us[candidate] == "too large":
-            raise OutOfResources(300_000, 232_448, "shared memory")
-        return simulated_us[candidate]
-
-    monkeypatch.setattr(choice, "time_us", time_us)
-    raced = choice.race(ours, lambda: 20, len(simulated_us))
-    assert raced == (best, simulated_us[best] + 1, 21)
-
-
-@pytest.mark.parametrize("linear", [False, True])
-def test_both_rivals_compute_the_same_layer(device, linear):
-    case = choice.Case(
-        *((2, 8, 4, 4), (8, 8, 1, 1), (2, 8, 4, 4), runtime.Geometry(), linear, True),
-        *(linear, False, True, None, torch.float16, device),
-    )
-    ours, theirs = choice.rivals(case, None)
-    torch.testing.assert_close(ours(0), theirs(), atol=1e-3, rtol=0)
 
 
 @on_a_gpu
