@@ -109,11 +109,14 @@ def candidates(
     (name, problem), *further_stages = stages(route, layer, dtype)
     if further_stages:
         return
-    paths, later = {chosen[0].get("PATH")}, []
+    first = chosen[0]
+    if route != "depthwise":  # Suggestions are fitted to the layer, and a table's config is not.
+        first = implicit_gemm.fit(layer, Tiles.of(first, device), device).tiles.config
+    paths, later = {first.get("PATH")}, []
     for config in BY_NAME[name].suggest(problem):
         if config.get("PATH") not in paths:
             paths.add(config.get("PATH"))
             yield route, [config]
-        elif config != chosen[0]:
+        elif config != first:
             later.append((route, [config]))
     yield from later

@@ -12,6 +12,7 @@ from tunecamp.tables import read_tables
 from tunecamp.worker.messages import TARGETS
 from tunecamp.worker.standin import standing_in
 from tunecamp_kernels import FAMILIES, ROUTERS, configs, router
+from tunecamp_kernels.conv import implicit_gemm
 from tunecamp_kernels.conv.layer import Layer
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
@@ -179,6 +180,16 @@ def test_the_first_candidates_for_a_layer_cover_its_paths(shape, paths):
     assert offered[0] == router.choose(layer, "fp16", shipped, HOPPER)
     assert len({json.dumps(each, sort_keys=True) for each in offered}) == len(offered) >= 6
     assert {config.get("PATH") for _, (config,) in offered[:3]} >= paths
+
+
+@pytest.mark.parametrize(("C", "side", "K"), [(64, 28, 24), (64, 112, 64), (256, 7, 64)])
+def test_no_two_candidates_are_one_kernel_once_they_are_fitted_to_the_layer(C, side, K):
+    shape = ConvShape(32, C, side, side, K, 3, 3, ph=1, pw=1)
+    layer, shipped = Layer.of(shape, "nhwc"), configs.load(None, "sm_90")
+    with standing_in(TARGETS["sm_90"]):
+        offered = [config for _, (config,) in router.candidates(layer, "fp16", shipped, HOPPER)]
+        fitted = {implicit_gemm.fit(layer, Tiles.of(each, HOPPER), HOPPER) for each in offered}
+    assert len(fitted) == len(offered) > 1
 
 
 def test_a_route_of_several_kernels_has_no_other_candidates():

@@ -13,8 +13,11 @@ from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 from triton import OutOfResources
 
+from tunecamp_kernels import configs, router
+from tunecamp_kernels.arguments import DTYPES
 from tunecamp_kernels.backend import runtime
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.device import current_device
 from tunecamp_kernels.forward import named_tables
 
 _log = logging.getLogger(__package__)
@@ -100,7 +103,17 @@ def _measure(
 ) -> tuple[int, float, float]:
     # The compiler's modes would make the tensors fake.
     with _disable_current_modes(), torch.no_grad(), torch.cuda.device(case.device):
-        return race(*rivals(case, tables), candidates)
+        return race(*rivals(case, tables), min(candidates, count_candidates(case, tables)))
+
+
+def count_candidates(case: Case, tables: str | None) -> int:
+    """How many configs are offered for a layer. A route of several kernels offers only one."""
+    sizes, device = (case.x_size, case.w_size, case.y_size), current_device()
+    layer = runtime.layer_of(
+        *sizes, case.w_contiguous, case.geometry, case.activation, case.residual
+    )
+    loaded = configs.load(tables, device.name)
+    return len(list(router.candidates(layer, DTYPES[case.dtype], loaded, device)))
 
 
 def race(

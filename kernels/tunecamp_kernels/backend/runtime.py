@@ -72,9 +72,21 @@ def _plan(
     candidate: int,
 ) -> tuple[FusedRun, torch.memory_format]:
     """The launches for one size of input, and the order in which they take the weight."""
+    layer = layer_of(x_size, w_size, y_size, w_contiguous, geometry, activation, residual)
+    run = plan_2d(layer, DTYPES[dtype], tables, current_device(), candidate)
+    return run, memory_format(layer.w_layout)
+
+
+def layer_of(
+    x_size: Sequence[int],
+    w_size: Sequence[int],
+    y_size: Sequence[int],
+    w_contiguous: bool,
+    geometry: tuple[Any, ...],
+    activation: str | None,
+    residual: bool,
+) -> Layer:
     (N, _, H, W), (K, C, R, S), (_, _, P, Q) = x_size, w_size, y_size
     (sh, sw), (ph, pw), (dh, dw), groups = geometry
     layer = Layer(N, C, H, W, K // groups, R, S, P, Q, sh, sw, ph, pw, dh, dw, groups)
-    layer = laid_out(layer._replace(activation=activation, residual=residual), "nhwc", w_contiguous)
-    run = plan_2d(layer, DTYPES[dtype], tables, current_device(), candidate)
-    return run, memory_format(layer.w_layout)
+    return laid_out(layer._replace(activation=activation, residual=residual), "nhwc", w_contiguous)

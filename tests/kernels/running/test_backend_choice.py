@@ -4,6 +4,7 @@ import pytest
 import torch
 from triton import OutOfResources
 
+from tunecamp_kernels import router
 from tunecamp_kernels.backend import choice, runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::tunecamp_kernels.configs.UntunedWarning")
@@ -35,3 +36,14 @@ def test_both_rivals_compute_the_same_layer(device, linear):
     )
     ours, theirs = choice.rivals(case, None)
     torch.testing.assert_close(ours(0), theirs(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("route", "count"), [("nhwc", range(2, 8)), ("winograd", [1])])
+def test_only_the_candidates_that_a_layer_has_are_counted(monkeypatch, device, route, count):
+    monkeypatch.setattr(router, "eligible", lambda *_: [route])
+    geometry, size = runtime.Geometry(padding=(1, 1)), (1, 128, 16, 16)
+    case = choice.Case(
+        *(size, (128, 128, 3, 3), size, geometry, False, False),
+        *(False, False, False, None, torch.float16, device),
+    )
+    assert choice.count_candidates(case, None) in count
