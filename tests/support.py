@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -11,11 +12,19 @@ from pathlib import Path
 import psutil
 
 PLUGINS = Path(__file__).parent / "plugins"
+CPU_FAULTS = (PLUGINS / "cpu_faults.py").read_text(encoding="utf-8")
 TUNECAMP = [sys.executable, "-m", "tunecamp"]
 SIGKILL = 9
 """Windows has no `signal.SIGKILL`, so a test that had it as a parameter could not be collected."""
 SEGFAULT = "an access violation (0xC0000005)" if sys.platform == "win32" else "SIGSEGV"
 """What a worker is said to have died of, if it read a null pointer."""
+
+
+def write_plugin(path, source=CPU_FAULTS):
+    """Writes a plug-in, and beside it the simulated clock that it imports."""
+    path.write_text(source, encoding="utf-8")
+    shutil.copy(PLUGINS / "simulated_clock.py", path.parent)
+    return path
 
 
 def write_donor(folder, tables, arch="old"):

@@ -10,7 +10,7 @@ import pytest
 import typer.main
 
 from manual import ROOT, blocks, lines, run
-from support import PLUGINS, tunecamp, write_donor
+from support import tunecamp, write_donor, write_plugin
 from tunecamp.cli.main import app
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def test_porting_tables(tmp_path):
         write_donor(
             tmp_path / "library/configs", {"double": {"shapes": {"M=8": slow}, "any": slow}}, arch
         )
-    shutil.copy(PLUGINS / "cpu_faults.py", tmp_path / "library/families.py")
+    write_plugin(tmp_path / "library/families.py")
     for words in lines(page):
         if words[0] == "pip":
             (site := tmp_path / words[words.index("--target") + 1]).mkdir()

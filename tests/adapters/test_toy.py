@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tunecamp as package
-from support import answer, tunecamp, write_donor
+from support import PLUGINS, answer, tunecamp, write_donor
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,8 @@ def library(tmp_path):
 def test_an_added_folder_takes_a_library_from_init_to_the_audit(tmp_path, library):
     # `python -m` imports from the working folder first, so the commands run this copy.
     shutil.copytree(Path(package.__file__).parent, tmp_path / "tunecamp")
-    shutil.copytree(TOY, tmp_path / "tunecamp/adapters/toy")
+    added = shutil.copytree(TOY, tmp_path / "tunecamp/adapters/toy")
+    shutil.copy(PLUGINS / "simulated_clock.py", added)
     answer(tmp_path, "init", "toy.toml", "--donor", "toybox/old")
     text = (tmp_path / "toy.toml").read_text()
     assert 'kernels = "toy:toybox"' in text

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from campaign.test_audit import edit
-from support import PLUGINS, answer, write_campaign
+from support import answer, write_campaign, write_plugin
 from tunecamp.campaign.source import mismatch_with
 from tunecamp.errors import InputError
 from tunecamp.store.records import Records
@@ -40,7 +40,7 @@ def tuned(tmp_path_factory):
     (folder / "src/library").mkdir(parents=True)
     (folder / "src/library/kernels.py").write_text(LIBRARY)
     (folder / "mine.py").write_text(PLUG_IN)
-    shutil.copy(PLUGINS / "cpu_faults.py", folder)
+    write_plugin(folder / "cpu_faults.py")
     table = {"shapes": {"M=4": {"DELAY_MS": 4, "FAULT": "none"}}}
     path = write_campaign(folder, "mine.py", {"double": table}, SETTINGS)
     answer(folder, "run", path, "--device", "cpu")

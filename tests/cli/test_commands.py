@@ -25,6 +25,7 @@ from support import (
     wait_until,
     write_campaign,
     write_donor,
+    write_plugin,
 )
 
 pytestmark = pytest.mark.slow
@@ -271,7 +272,7 @@ def test_not_even_a_hung_worker_or_its_child_outlives_the_command(tmp_path, how)
 
 def test_init_writes_a_file_that_works_from_its_own_folder_and_overwrites_nothing(tmp_path):
     write_donor(tmp_path, TABLES)
-    shutil.copy(PLUGINS / "cpu_faults.py", tmp_path / "mine.py")
+    write_plugin(tmp_path / "mine.py")
     words = ("init", "sub/first.toml", "--donor", "old", "--kernels", "mine.py")
     assert answer(tmp_path, *words)["next"] == "tunecamp run sub/first.toml"
     assert answer(tmp_path / "sub", "sweep", "first.toml", *CPU)["entries"] == 4

@@ -1,33 +1,23 @@
 """A plug-in in plain torch whose times are invented, so that a busy machine cannot change them.
 
-It replaces the timer's clock, and each launch advances that clock. Everything else is real.
+Each launch advances the simulated clock. Everything else is real.
 """
 
 import os
 import signal
 from pathlib import Path
-from types import SimpleNamespace
 
+import simulated_clock
 import torch
 
-from tunecamp.devices.interpreter import device as interpreter
 from tunecamp.family import Family, Problem, Router, Shape, Unsupported
 
 SLOW_FROM_M = 1000
-clock = SimpleNamespace(now=0.0)
-
-
-def tick():
-    clock.now += 1e-7
-    return clock.now
-
-
-interpreter.time = SimpleNamespace(perf_counter=tick)
 
 
 def spend(us, problem):
     """Advances the clock as a launch would, and logs which process ran which shape."""
-    clock.now += us * float(os.environ.get("PACE", 1)) / 1e6
+    simulated_clock.spend(us * float(os.environ.get("PACE", 1)))
     with Path(os.environ["LAUNCH_LOG"]).open("a") as log:
         log.write(f"{os.getpid()} {problem.shape.M}\n")
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from support import answer, write_donor
+from support import answer, write_donor, write_plugin
 from tunecamp.compare.analysis import analyse
 from tunecamp.compare.arm import Arm
 from tunecamp.compare.environment import ArmEnvironment
@@ -43,7 +43,7 @@ def config(tile):
 
 def project(folder, sizes):
     """Writes a plug-in, a campaign file, a shape list and two sets of tables into the folder."""
-    (folder / "paced.py").write_text(SOURCE, encoding="utf-8")
+    write_plugin(folder / "paced.py", SOURCE)
     (folder / "campaign.toml").write_text(CAMPAIGN)
     rows = [f"{m},{'small' if m < 5 else 'large'}" for m in sizes]
     (folder / "shapes.csv").write_text("\n".join(["M,label", *rows]))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tunecamp
-from support import PLUGINS, answer, write_campaign
+from support import CPU_FAULTS, answer, write_campaign, write_plugin
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +39,7 @@ BY_INDEX = pytest.mark.skipif(HAS_VENDOR, reason="an index names a GPU of this t
 def test_an_added_folder_runs_a_whole_campaign(tmp_path, device, env):
     package = shutil.copytree(Path(tunecamp.__file__).parent, tmp_path / "site/tunecamp")
     shutil.copytree(Path(__file__).with_name("toy"), package / "devices/toy")
-    (tmp_path / "kernel.py").write_text((PLUGINS / "cpu_faults.py").read_text() + KERNEL)
+    write_plugin(tmp_path / "kernel.py", CPU_FAULTS + KERNEL)
     tables = {"double": {"shapes": {"M=8": {"US": 100, "FAULT": "none"}}}}
     path = write_campaign(tmp_path, "kernel.py", tables, "[rule]\ncontrols = 4\n")
 

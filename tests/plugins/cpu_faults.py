@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import simulated_clock
 import torch
 
 from tunecamp.family import Family, Unsupported
@@ -62,7 +63,7 @@ class Double(Family):
         return {"x": x.uniform_(), "out": torch.empty(x.shape, device=device)}
 
     def launch(self, problem, tensors, config):
-        time.sleep(config.get("DELAY_MS", 0) / 1000)
+        simulated_clock.sleep(config.get("DELAY_MS", 0) / 1000)
         if "LEAK" in config and config["LEAK"] not in hoard:
             hoard[config["LEAK"]] = b"x" * 20_000_000
             if 20 * len(hoard) > int(os.environ["MEMORY_CAP_MB"]):

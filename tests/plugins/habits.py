@@ -1,5 +1,6 @@
 """Triton kernels that are launched as libraries really launch theirs. Larger blocks are faster."""
 
+import simulated_clock  # noqa: F401
 import torch
 import triton
 import triton.language as tl

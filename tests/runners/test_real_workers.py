@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import PLUGINS, SEGFAULT, alive
+from support import CPU_FAULTS, PLUGINS, SEGFAULT, alive, write_plugin
 from tunecamp.adapters import Kernels
 from tunecamp.bench import Bench
 from tunecamp.errors import InputError, InternalError, MachineError
@@ -158,8 +158,7 @@ def test_spawned_workers_behave_as_forked_ones_do(monkeypatch):
 
 
 def test_a_kernel_edited_while_it_is_measured_stops_the_run(tmp_path):
-    plugin = tmp_path / "mine.py"
-    plugin.write_text("import helper\n" + (PLUGINS / "cpu_faults.py").read_text())
+    plugin = write_plugin(tmp_path / "mine.py", "import helper\n" + CPU_FAULTS)
     (tmp_path / "helper.py").write_text("TILE = 1\n")
     with started({}, plugin) as runner:
         (tmp_path / "unrelated.py").touch()
@@ -174,9 +173,7 @@ def test_a_kernel_edited_while_it_is_measured_stops_the_run(tmp_path):
 
 def test_the_hash_covers_a_library_whose_kernel_the_plug_in_only_wraps(tmp_path):
     (library := tmp_path / "site/library").mkdir(parents=True)
-    (plugin := tmp_path / "mine.py").write_text(
-        "import library.kernel\n" + (PLUGINS / "cpu_faults.py").read_text()
-    )
+    plugin = write_plugin(tmp_path / "mine.py", "import library.kernel\n" + CPU_FAULTS)
     source = "import triton\n@triton.jit\ndef kernel(x):\n    return x * 2\n"
     (library / "kernel.py").write_text(source)
     with started({"PYTHONPATH": str(library.parent)}, plugin) as runner:
@@ -188,10 +185,8 @@ def test_the_hash_covers_a_library_whose_kernel_the_plug_in_only_wraps(tmp_path)
 
 def test_a_library_that_imports_other_kernels_with_no_gpu_has_not_been_edited(tmp_path):
     (tmp_path / "fallback.py").write_text("")
-    (plugin := tmp_path / "mine.py").write_text(
-        "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] != '0':\n    import fallback\n"
-        + (PLUGINS / "cpu_faults.py").read_text()
-    )
+    head = "import os\nif os.environ['CUDA_VISIBLE_DEVICES'] != '0':\n    import fallback\n"
+    plugin = write_plugin(tmp_path / "mine.py", head + CPU_FAULTS)
     with started({"CUDA_VISIBLE_DEVICES": "0"}, plugin) as runner:
         compiler = runner._start("compile", target=asdict(TARGETS["sm_90"]))
         assert psutil.Process(compiler.pid).nice() == SYSTEM.lowered(psutil.Process().nice())
@@ -201,8 +196,7 @@ def test_a_library_that_imports_other_kernels_with_no_gpu_has_not_been_edited(tm
 
 
 def test_an_error_in_the_reference_names_the_plug_ins_line(tmp_path):
-    plugin = tmp_path / "mine.py"
-    plugin.write_text((PLUGINS / "cpu_faults.py").read_text().replace('["x"].double()', '["y"]'))
+    plugin = write_plugin(tmp_path / "mine.py", CPU_FAULTS.replace('["x"].double()', '["y"]'))
     with (
         started({}, plugin) as runner,
         pytest.raises(InputError, match=r"KeyError: 'y' .*mine.py, line \d+"),

@@ -1,9 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support import PLUGINS
 
 ROOT = Path(__file__).parents[3]
 
@@ -18,10 +21,16 @@ def wheels():
 
 @pytest.fixture(scope="session")
 def unpacked(tmp_path_factory, wheels):
-    """A folder with both engines' real kernels, launchers, loaders and tables, among stand-ins."""
+    """A folder with both engines' real kernels, launchers, loaders and tables, among stand-ins.
+
+    Under the interpreter, their times are simulated.
+    """
     folder = tmp_path_factory.mktemp("engines")
     unpack = [sys.executable, ROOT / "benchmarks/engine_stand_ins.py", wheels, folder]
     subprocess.run(unpack, check=True)
+    shutil.copy(PLUGINS / "simulated_clock.py", folder)
+    for package in folder.glob("*/__init__.py"):
+        package.write_text(f"import simulated_clock\n{package.read_text()}")
     return folder
 
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 MOE = "E=2,N=32,device_name=CPU_(Triton_interpreter)"
 SHIPPED = "sglang/srt/layers/moe/moe_runner/triton_utils/configs"
 KEYS = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096]
-# The interpreter's time goes by the number of programs and steps, so the large tile always wins.
+# The simulated time goes by the number of loads, so the large tile always wins.
 SLOW = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 16, "BLOCK_SIZE_K": 16, "GROUP_SIZE_M": 1}
 FAST = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
 BRIEF = """

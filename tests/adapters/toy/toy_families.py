@@ -1,7 +1,6 @@
 """The toy library's one kernel. It sleeps for as long as its config says, so it needs no GPU."""
 
-import time
-
+import simulated_clock
 import torch
 
 from tunecamp.family import Family
@@ -22,7 +21,7 @@ class Scale(Family):
         }
 
     def launch(self, problem, tensors, config):
-        time.sleep(config["DELAY_MS"] / 1000)
+        simulated_clock.sleep(config["DELAY_MS"] / 1000)
         torch.mul(tensors["x"], self.factor, out=tensors["out"])
 
     def reference(self, problem, tensors):

@@ -20,7 +20,15 @@ import pandas as pd
 import psutil
 import pytest
 
-from support import PLUGINS, SIGKILL, TUNECAMP, alive, answer, wait_until, write_campaign
+from support import (
+    SIGKILL,
+    TUNECAMP,
+    alive,
+    answer,
+    wait_until,
+    write_campaign,
+    write_plugin,
+)
 from tunecamp.adapters import Kernels
 from tunecamp.errors import MachineError
 from tunecamp.runners.bundle import SourceBundle
@@ -88,7 +96,7 @@ def cluster():
 
 
 def campaign(folder):
-    shutil.copy(PLUGINS / "cpu_faults.py", folder)
+    write_plugin(folder / "cpu_faults.py")
     (folder / "held.py").write_text(KERNELS.format(folder=str(folder)))
     return write_campaign(folder, "held.py", TABLES, QUICK)
 
