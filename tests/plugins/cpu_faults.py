@@ -63,7 +63,7 @@ class Double(Family):
         return {"x": x.uniform_(), "out": torch.empty(x.shape, device=device)}
 
     def launch(self, problem, tensors, config):
-        simulated_clock.sleep(config.get("DELAY_MS", 0) / 1000)
+        simulated_clock.sleep(config.get("DELAY_MS", 0.2) / 1000)
         if "LEAK" in config and config["LEAK"] not in hoard:
             hoard[config["LEAK"]] = b"x" * 20_000_000
             if 20 * len(hoard) > int(os.environ["MEMORY_CAP_MB"]):

@@ -138,12 +138,14 @@ def test_a_candidate_killed_for_the_memory_of_others_gets_a_fresh_worker(runner)
 
 
 def test_a_worker_that_grows_is_replaced_before_the_cap(monkeypatch):
-    with started({"MEMORY_CAP_MB": "1000"}) as runner:
+    # The allowance follows the machine's memory, which must not decide this test.
+    monkeypatch.setattr("tunecamp.runners.local.allowed_growth_bytes", lambda: 300 * 2**20)
+    with started({"MEMORY_CAP_MB": "500"}) as runner:
         attempts, run_once = [], runner._run_once
         monkeypatch.setattr(runner, "_run_once", lambda job: attempts.append(job) or run_once(job))
-        rows = measure(runner, [{**GOOD, "LEAK": n} for n in range(200)])
+        rows = measure(runner, [{**GOOD, "LEAK": n} for n in range(60)])
     assert {row.status for row in rows} == {"ok"}
-    assert len(attempts) == 200
+    assert len(attempts) == 60
 
 
 def test_spawned_workers_behave_as_forked_ones_do(monkeypatch):
