@@ -197,6 +197,12 @@ def test_a_library_that_imports_other_kernels_with_no_gpu_has_not_been_edited(tm
         assert runner._sha256_by_role["compile"] != runner.identity.kernels_sha256
 
 
+def test_a_worker_collects_its_garbage(tmp_path):
+    plugin = write_plugin(tmp_path / "mine.py", "import gc\nassert gc.isenabled()\n" + CPU_FAULTS)
+    with started({}, plugin) as runner:
+        assert measure(runner, [GOOD])[0].status == "ok"
+
+
 def test_an_error_in_the_reference_names_the_plug_ins_line(tmp_path):
     plugin = write_plugin(tmp_path / "mine.py", CPU_FAULTS.replace('["x"].double()', '["y"]'))
     with (

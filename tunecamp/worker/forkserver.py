@@ -64,6 +64,7 @@ def _exit_code(pid: int, timeout_s: float) -> int:
 
 
 def _preload() -> None:
+    gc.disable()  # Imports leave little garbage, and looking for it takes a seventh of their time.
     compiling = not is_interpreting()
     builder = _start_building_driver_module() if compiling else None
     # A stack that cannot import these fails again in its first worker, which reports why.
@@ -82,6 +83,7 @@ def _preload() -> None:
     if builder is not None and _exit_code(builder, _BUILD_TIMEOUT_S) == STILL_RUNNING:
         os.kill(builder, signal.SIGKILL)  # The first timing worker then builds the module.
     gc.freeze()
+    gc.enable()
 
 
 def _start_building_driver_module() -> int:
