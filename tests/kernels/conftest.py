@@ -9,6 +9,8 @@ import os
 import pytest
 import torch
 
+from tunecamp.worker.interpreter_fix import fix_interpreter
+
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 collect_ignore = [] if INTERPRETING or torch.cuda.is_available() else ["running"]
 
@@ -17,4 +19,5 @@ collect_ignore = [] if INTERPRETING or torch.cuda.is_available() else ["running"
 def device():
     if not (INTERPRETING or torch.cuda.is_available()):
         pytest.skip("needs a GPU, or TRITON_INTERPRET=1")
+    fix_interpreter()
     return torch.device("cpu" if INTERPRETING else "cuda")

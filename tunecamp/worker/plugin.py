@@ -12,7 +12,7 @@ from types import ModuleType
 from tunecamp.errors import InputError
 from tunecamp.family import Family
 from tunecamp.worker.catalog import faults
-from tunecamp.worker.interpreter_fix import fix_scalar_indices
+from tunecamp.worker.interpreter_fix import fix_interpreter
 from tunecamp.worker.messages import Message, PluginError, one_line
 from tunecamp.worker.source import source_hash
 
@@ -39,7 +39,7 @@ def load(
     families that it finds in that folder, and the files that they run. With `options`, its function
     `families` returns the families for them.
     """
-    fix_scalar_indices()
+    fix_interpreter()
     top = module.partition(".")[0]
     before = set(sys.modules)
     try:

@@ -33,11 +33,11 @@ def _plain(arg):
 
 
 @functools.cache
-def _mend_older_interpreters():
-    from tunecamp.worker.interpreter_fix import fix_scalar_indices
+def _mend_the_interpreter():
+    from tunecamp.worker.interpreter_fix import fix_interpreter
 
     with mock.patch.dict("os.environ", TRITON_INTERPRET="1"):
-        fix_scalar_indices.__wrapped__()
+        fix_interpreter.__wrapped__()
 
 
 def _run(function, grid, args):
@@ -46,7 +46,7 @@ def _run(function, grid, args):
     def call(called, *args, **kwargs):
         return interpreter.InterpretedFunction(called.fn).rewrite()(*args, **kwargs)
 
-    _mend_older_interpreters()
+    _mend_the_interpreter()
     # The functions of Triton's own library reach the language through another module.
     library = interpreter._patch_lang(tl.standard.zeros.fn)
     try:
