@@ -29,7 +29,7 @@ def test_every_documented_command_is_one_that_the_program_takes(page):
 
 
 def test_porting_tables(tmp_path):
-    """The library's kernel only sleeps, and its other Triton only claims to be one."""
+    """The times are simulated, and the library's other Triton only claims to be one."""
     page = ROOT / "docs/porting.md"
     for arch, delay_ms in (("gfx1100", 12), ("gfx1151", 16)):
         slow = {"DELAY_MS": delay_ms, "FAULT": "none"}

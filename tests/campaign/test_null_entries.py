@@ -1,6 +1,6 @@
 """A campaign leaves null entries, and their shapes, to the other backend.
 
-The timings are simulated, except in the comparison, which runs a stand-in kernel on the CPU.
+The timings are simulated.
 """
 
 import json

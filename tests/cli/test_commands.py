@@ -1,4 +1,4 @@
-"""The real program, with real workers, on a stand-in kernel that sleeps."""
+"""The real program, with real workers, on a stand-in kernel whose times are simulated."""
 
 import getpass
 import json
@@ -247,7 +247,7 @@ def test_killed_or_interrupted_at_any_stage_the_same_command_resumes(tmp_path):
         (after("confirm", 2), SIGKILL),
         (after("confirm", 5), signal.SIGINT),
     ):
-        code, said = stop(tmp_path, path, when, how)
+        code, said = stop(tmp_path, path, when, how, {"REALLY_WAIT": "1"})
         assert code == -how if how == SIGKILL else (code, "resumes" in said) == (130, True)
         kept |= {(row["number"], row["at"]) for row in map(json.loads, journal_lines(tmp_path))}
     assert answer(tmp_path, "run", path, *CPU)["audit"]["tuned"] == 4

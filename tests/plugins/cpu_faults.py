@@ -1,4 +1,4 @@
-"""A stand-in kernel in plain torch, which misbehaves as its config says. It needs no GPU."""
+"""A stand-in kernel in plain torch that misbehaves as its config says. Its times are simulated."""
 
 import faulthandler
 import os
@@ -63,7 +63,10 @@ class Double(Family):
         return {"x": x.uniform_(), "out": torch.empty(x.shape, device=device)}
 
     def launch(self, problem, tensors, config):
-        simulated_clock.sleep(config.get("DELAY_MS", 0.2) / 1000)
+        delay_ms = config.get("DELAY_MS", 0.2)
+        simulated_clock.spend(1000 * delay_ms)
+        if "REALLY_WAIT" in os.environ:  # A test that interrupts a stage must have time for that.
+            time.sleep(delay_ms / 1000)
         if "LEAK" in config and config["LEAK"] not in hoard:
             hoard[config["LEAK"]] = b"x" * 20_000_000
             if 20 * len(hoard) > int(os.environ["MEMORY_CAP_MB"]):

@@ -1,17 +1,16 @@
 """Gives the CPU device a simulated clock, so that a busy machine cannot change a test's verdict.
 
-A test's kernels import this module. The clock then advances when they call `spend` or `sleep`, and
+A test's kernels import this module. The clock then advances when they call `spend`, and
 with each load that Triton's interpreter runs. A GPU's timers are left as they are.
 """
 
-import time
 from types import SimpleNamespace
 
 from triton.runtime.interpreter import InterpreterBuilder
 
 from tunecamp.devices.interpreter import device
 
-LOAD_US = 1000
+_LOAD_US = 1000
 _now_us = 0.0
 _load = InterpreterBuilder.create_masked_load
 
@@ -21,19 +20,13 @@ def spend(time_us):
     _now_us += time_us
 
 
-def sleep(seconds):
-    """Really waits, so that a test can interrupt the kernel, and counts only the time asked for."""
-    time.sleep(seconds)
-    spend(seconds * 1e6)
-
-
 def _read():
     spend(0.1)  # A timer that never advances is refused.
     return _now_us / 1e6
 
 
 def _timed_load(*args, **kwargs):
-    spend(LOAD_US)
+    spend(_LOAD_US)
     return _load(*args, **kwargs)
 
 

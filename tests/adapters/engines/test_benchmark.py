@@ -38,7 +38,7 @@ def test_every_step_runs_on_the_file_that_init_writes(tmp_path, with_engines):
     answer(tmp_path, "init", "moe.toml", "--engine", "sglang", "--model", ".")
     text = (tmp_path / "moe.toml").read_text()
     text = text.replace("# batch_sizes = [1, 64, 4096]", "batch_sizes = [1]")
-    text = text.replace("[timing]", "[timing]\nrounds = 4\nmax_rounds = 4")
+    text = text.replace("[timing]", "[timing]\nrounds = 2\nmax_rounds = 2")
     text = text.replace("[rule]", '[rule]\nname = "plain"\nrepeats = 2\ncontrols = 2')
     (tmp_path / "moe.toml").write_text(text + SPACE)
 

@@ -27,8 +27,8 @@ SLOW = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 16, "BLOCK_SIZE_K": 16, "GROUP_SIZE_
 FAST = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
 BRIEF = """
 [timing]
-rounds = 4
-max_rounds = 4
+rounds = 2
+max_rounds = 2
 torch_shapes = 0
 [rule]
 name = "plain"

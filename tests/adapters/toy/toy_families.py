@@ -1,4 +1,4 @@
-"""The toy library's one kernel. It sleeps for as long as its config says, so it needs no GPU."""
+"""The toy library's one kernel. Its config states its simulated time, so it needs no GPU."""
 
 import simulated_clock
 import torch
@@ -21,7 +21,7 @@ class Scale(Family):
         }
 
     def launch(self, problem, tensors, config):
-        simulated_clock.sleep(config["DELAY_MS"] / 1000)
+        simulated_clock.spend(1000 * config["DELAY_MS"])
         torch.mul(tensors["x"], self.factor, out=tensors["out"])
 
     def reference(self, problem, tensors):

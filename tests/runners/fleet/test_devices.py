@@ -1,4 +1,4 @@
-"""`--devices` with real workers, under the interpreter, on a stand-in kernel that sleeps."""
+"""`--devices` with real workers, on a stand-in kernel whose times are simulated."""
 
 import os
 import signal
