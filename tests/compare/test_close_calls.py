@@ -67,7 +67,6 @@ def test_more_repeats_of_close_calls_remove_most_false_changes(monkeypatch):
     with_them = share_with_a_false_change()
     monkeypatch.setattr(repeats, "_CLOSE_CALL_FACTOR", 1)
     without = share_with_a_false_change()
-    print(with_them, without)
     assert with_them < 0.08 and without > 3 * with_them
 
 

@@ -65,7 +65,7 @@ class Double(Family):
     def launch(self, problem, tensors, config):
         delay_ms = config.get("DELAY_MS", 0.2)
         simulated_clock.spend(1000 * delay_ms)
-        if "REALLY_WAIT" in os.environ:  # A test that interrupts a stage must have time for that.
+        if "REALLY_WAIT" in os.environ:  # For tests of deadlines and of interruptions.
             time.sleep(delay_ms / 1000)
         if "LEAK" in config and config["LEAK"] not in hoard:
             hoard[config["LEAK"]] = b"x" * 20_000_000

@@ -48,7 +48,7 @@ def pid_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runner(pid_file):
-    with started({"PID_FILE": str(pid_file), "MEMORY_CAP_MB": "200"}) as runner:
+    with started({"PID_FILE": str(pid_file), "MEMORY_CAP_MB": "200", "REALLY_WAIT": "1"}) as runner:
         yield runner
 
 
