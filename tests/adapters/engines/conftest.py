@@ -38,4 +38,6 @@ def unpacked(tmp_path_factory, wheels):
 def with_engines(unpacked):
     """The environment variables of a process that can import the engines."""
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(unpacked), *inherited]))}
+    path = os.pathsep.join(filter(None, [str(unpacked), *inherited]))
+    # The engines put `torch.compile` on helpers that are never called here, which takes seconds.
+    return {"PYTHONPATH": path, "TORCHDYNAMO_DISABLE": "1"}

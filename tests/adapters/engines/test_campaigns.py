@@ -52,7 +52,8 @@ def write_campaign(folder, engine, options, more, hidden_size=32):
 def installed(unpacked, with_engines, tmp_path):
     """A copy of the engines to which a test may add tables, and the variables that select it."""
     copy = shutil.copytree(unpacked, tmp_path / "site", copy_function=shutil.copy2)
-    return copy, {"PYTHONPATH": with_engines["PYTHONPATH"].replace(str(unpacked), str(copy))}
+    path = with_engines["PYTHONPATH"].replace(str(unpacked), str(copy))
+    return copy, with_engines | {"PYTHONPATH": path}
 
 
 def test_sglangs_pair_is_retuned_from_another_tritons_table_and_served(tmp_path, installed):
