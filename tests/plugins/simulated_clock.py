@@ -1,7 +1,7 @@
 """Gives the CPU device a simulated clock, so that a busy machine cannot change a test's verdict.
 
-A test's kernels import this module. The clock then advances when they call `spend`, and
-with each load that Triton's interpreter runs. A GPU's timers are left as they are.
+A test's kernels import this module. The clock then advances when they call `spend`, and with each
+load that Triton's interpreter runs. A GPU's timers are left as they are.
 """
 
 from types import SimpleNamespace
