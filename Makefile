@@ -7,15 +7,19 @@ NEWEST := build/newest
 # left to finish them alone.
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-fast test-stacks test-newest test-windows lint engines bytecode
+# The tests start hundreds of processes. If Python could not cache bytecode, each of them would
+# compile this package again, and also the torch and Triton that uv installs.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-fast test-stacks test-newest test-windows lint engines
 
 demo: .venv/installed
 	$(BIN)/tunecamp run
 
-test: bytecode
+test: .venv/installed
 	$(BIN)/pytest $(PARALLEL)
 
-test-fast: bytecode
+test-fast: .venv/installed
 	$(BIN)/pytest $(PARALLEL) -m "not slow and not gpu"
 
 test-stacks: .venv/installed
@@ -27,7 +31,6 @@ test-newest:
 	$(PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/python -m pip install --quiet --upgrade --editable ".[dev]" torch \
 		"$$(grep ^ray constraints-dev.txt)"
-	$(NEWEST)/bin/python -m compileall -q tunecamp kernels
 	$(NEWEST)/bin/pytest $(PARALLEL)
 
 # Runs the Windows build of Python under Wine. TESTS names other tests than the usual selection.
@@ -45,11 +48,6 @@ engines: .venv/installed
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --dest $(ENGINES) \
 		--python-version 3.11 --platform manylinux_2_34_x86_64 --platform manylinux_2_28_x86_64 \
 		sglang==1.0.1 vllm==0.35.0
-
-# The tests start hundreds of processes. Where Python is told not to write bytecode, each of them
-# would spend a second on compiling the package.
-bytecode: .venv/installed
-	$(BIN)/python -m compileall -q tunecamp kernels
 
 .venv/installed: pyproject.toml constraints-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
