@@ -58,7 +58,7 @@ def simulate_comparison(seed, speedup, unlucky=0.0):
 
 
 def share_with_a_false_change(unlucky=0.0):
-    lists = [simulate_comparison(seed, 1, unlucky) for seed in range(150)]
+    lists = [simulate_comparison(seed, 1, unlucky) for seed in range(300)]
     return sum(any(standing != "neutral" for standing, _ in each) for each in lists) / len(lists)
 
 
