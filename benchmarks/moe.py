@@ -214,11 +214,14 @@ class Benchmark:
         import torch
 
         cuda: Any = torch.cuda
+        separator = self._evictor[:1].fill_(1)
         for tensors in calls:
             self._family.launch(problem, tensors, config)
         graph, start, end = cuda.CUDAGraph(), *(cuda.Event(enable_timing=True) for _ in range(2))
         with cuda.graph(graph):
             for tensors in calls:
+                # In service other kernels run between two layers, so that these cannot overlap.
+                separator.fill_(1)
                 self._family.launch(problem, tensors, config)
 
         def replay() -> float:

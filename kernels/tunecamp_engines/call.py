@@ -57,6 +57,17 @@ class LayerCall:
             tensors["sorted_first"] = tensors["first"].new_full(shape, torch.nan)
         return tensors["sorted_first"]
 
+    def separate_gemms(self) -> None:
+        """Launches a one-element kernel where the engine runs the activation.
+
+        SGLang's GEMMs use programmatic dependent launch. With nothing between them, the second
+        one's blocks would take their places on the GPU while the first is still running, which
+        they cannot do in service.
+        """
+        if "separator" not in self.tensors:
+            self.tensors["separator"] = self.tensors["out"].new_empty(1)
+        self.tensors["separator"].fill_(1)
+
     def second_input(self, sorted_rows: int | None) -> Scaled:
         """The activations that the second GEMM reads, and their scales."""
         tensors = self.tensors

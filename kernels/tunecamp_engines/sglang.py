@@ -124,6 +124,7 @@ class Sglang(Engine):
             b_use_tma=first_tma,
             **options,
         )
+        call.separate_gemms()
         self._invoke(
             call.second_input(sorted_rows),
             (tensors["w2"], tensors.get("w2_scale")),

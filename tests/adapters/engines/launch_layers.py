@@ -11,8 +11,10 @@ import logging
 import sys
 from dataclasses import asdict, replace
 from functools import partial
+from unittest import mock
 
 import torch
+from triton.runtime.jit import JITFunction
 
 from tunecamp.adapters.engines.options import ModelOptions
 from tunecamp.family import Problem, Shape
@@ -118,7 +120,21 @@ def compile_for_hopper(engine):
             for source in sources
         ]
         found[f"{name} candidates"] = [c for c in nearby if not family.skip(problem, c)]
-    return found | limits(engine)
+    return found | limits(engine) | {"order": order_of_kernels(engine)}
+
+
+def order_of_kernels(engine):
+    """The Triton launches and the fills of one call, in their order."""
+    order = []
+    with standing_in(TARGETS["sm_90"]):
+        family, problem = family_and_problem(engine, HOPPER, 64)
+        tensors = family.inputs(problem, torch.device("meta"))
+        with mock.patch.object(JITFunction, "run", lambda *_, **__: order.append("gemm")):
+            family.launch(problem, tensors, HOPPER_TILE)
+            order.clear()  # The first call also prepares its tensors.
+            with mock.patch.object(torch.Tensor, "fill_", lambda *_: order.append("fill")):
+                family.launch(problem, tensors, HOPPER_TILE)
+    return order
 
 
 def limits(engine):

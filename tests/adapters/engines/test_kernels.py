@@ -47,9 +47,12 @@ def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, 
     if engine == "sglang":
         assert first["swap_ab"] == first["USE_GDC"] == first["c_sorted"] == "True"
         assert "a_desc" not in second  # It would be a constant if it were None.
+        # Its second GEMM would start early if it came straight after the first.
+        assert found["order"] == ["gemm", "fill", "gemm"]
     else:
         assert first["SWAP_AB"] == first["USE_TMA_B"] == first["C_IS_SORTED"] == "True"
         assert second["USE_TMA_A"] == "True"
+        assert found["order"] == ["gemm", "gemm"]
 
     pairs = [split(config) for config in found["moe candidates"]]
     separate = [(first, second) for first, second in pairs if second]
