@@ -19,7 +19,7 @@ from tunecamp_engines.engine import Engine, probe
 from tunecamp_engines.keys import table_entries
 from tunecamp_engines.layer import Layer, moe_shape
 from tunecamp_engines.reference import both_gemms
-from tunecamp_engines.routing import route
+from tunecamp_engines.routing import typical_route
 from tunecamp_engines.tiles import M
 
 _FROM_OTHER_CARDS = 3
@@ -33,9 +33,14 @@ class FusedMoe(EngineFamily):
         super().__init__(engine, options, engine.moe)
 
     def served_shapes(self, shape: Shape, low: int, high: int | None) -> Sequence[Shape]:
-        shapes = super().served_shapes(shape, low, high)
+        even = list(super().served_shapes(shape, low, high))
+        skewed = even[:1]
+        if even and self._layer(shape.M).leaves_experts_idle:
+            # Here a few more experts in use can change which config is faster.
+            halfway = (each.replace(M=(each.M + shape.M) // 2) for each in even)
+            even = skewed = list(dict.fromkeys([*even, *halfway]))
         # One token's experts are all different, however popular they are.
-        return [*shapes, shapes[0].replace(skewed=1)] if shapes and shape.M > 1 else shapes
+        return [*even, *(each.replace(skewed=1) for each in skewed if each.M > 1)]
 
     def inputs(self, problem: Problem, device: torch.device) -> Tensors:
         layer = Layer.of(problem)
@@ -44,7 +49,7 @@ class FusedMoe(EngineFamily):
         tensors = {
             **operands.activations("x", layer.tokens, layer.k, *formats),
             **operands.activations("hidden", math.prod(choices), layer.n, *formats),
-            "ids": route(layer, device),
+            "ids": typical_route(layer, device),
             "routing_weights": torch.empty(choices, device=device),
             "first": torch.empty(*choices, layer.first_n, dtype=layer.dtype, device=device),
             "out": torch.empty(*choices, layer.k, dtype=layer.dtype, device=device),

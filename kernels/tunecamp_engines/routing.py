@@ -8,6 +8,7 @@ REMOTE = -1
 """The id of an expert that another GPU holds."""
 ZIPF_EXPONENT = 0.7
 """Under skewed routing, the expert of rank r is chosen with a weight of r to the minus this."""
+_DRAWS = 15
 
 
 def route(layer: Layer, device: torch.device) -> torch.Tensor:
@@ -27,6 +28,18 @@ def route(layer: Layer, device: torch.device) -> torch.Tensor:
     ids[:, :picks] = torch.where(chosen < local, chosen, REMOTE)
     ids[:, picks:] = torch.arange(local, layer.experts, device=device)
     return ids
+
+
+def typical_route(layer: Layer, device: torch.device) -> torch.Tensor:
+    """Returns the one of several random routings that uses the median number of experts.
+
+    A small batch's time follows that number. So does the best config, because the number decides
+    how well the blocks fill the GPU, and one unusual draw would favour the wrong one.
+    """
+    if device.type == "meta" or not layer.leaves_experts_idle:
+        return route(layer, device)
+    draws = [route(layer, device) for _ in range(_DRAWS)]
+    return sorted(draws, key=lambda ids: len(ids[ids != REMOTE].unique()))[_DRAWS // 2]
 
 
 def sort_into_blocks(

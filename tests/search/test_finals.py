@@ -87,8 +87,11 @@ def test_all_run_and_are_ranked_alike_once_the_finals_find_the_donor_wrong(tmp_p
     assert [config["TILE"] for config in state.pick(state.entries[0]).candidates] == [2, 1, 3]
 
 
-def test_finalists_that_lose_beside_a_nearest_m_key_make_way_for_the_next(tmp_path):
-    times_us = {100: (100, 50, 51, 70, 110), 80: (100, 120, 101, 90, 110)}
+@pytest.mark.parametrize(("third_us", "candidates"), [(90, [{"TILE": 3}]), (101, [])])
+def test_finalists_that_lose_beside_a_nearest_m_key_make_way_and_never_win(
+    tmp_path, third_us, candidates
+):
+    times_us = {100: (100, 50, 51, 70, 110), 80: (100, 120, 101, third_us, 110)}
     card = Card(
         lambda config, case, stack: times_us[case.m][config["TILE"]], {"TILE": [0, 1, 2, 3, 4]}
     )
@@ -97,4 +100,4 @@ def test_finalists_that_lose_beside_a_nearest_m_key_make_way_for_the_next(tmp_pa
     simulation = Simulation(tmp_path, card, {"100": DONOR}, more).sweep()
     state = simulation.records.state
     assert {row.m for row in simulation.rows("coarse")} == {100}
-    assert state.pick(state.entries[0]).candidates == [{"TILE": 3}]
+    assert state.pick(state.entries[0]).candidates == candidates

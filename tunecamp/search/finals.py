@@ -214,6 +214,10 @@ def _pick(state: SearchState, search: EntrySearch, results: list[_FinalResult]) 
         return SweepResult(
             remark=SAME_AS_DONOR if no_effect else "the finalists made the donor's launches"
         )
+    if not (results := [result for result in results if not result.loses_nearby]):
+        return SweepResult(
+            remark="each finalist that gained at the key lost on another case that the entry serves"
+        )
     results.sort(key=lambda result: (not result.passes_rule, -result.score))
     if search.donor_failure:
         return SweepResult([dict(result.config) for result in results], search.donor_failure)

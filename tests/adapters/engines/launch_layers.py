@@ -174,7 +174,11 @@ def tables(engine):
 
     with family.engine.naming("NVIDIA H200"):
         changed = [m for m in range(1, 8193) if table[nearest(table, m)] != today(m)]
-    return {"keys": list(table), "changed": changed}
+    cases = {
+        m: [(each.M, "skewed" in each) for each in family.served_shapes(Shape(M=m), low, high)]
+        for m, low, high in ((1, 1, 1), (4, 4, 6), (64, 57, 80))
+    }
+    return {"keys": list(table), "changed": changed, "cases": cases}
 
 
 def by_size(members):

@@ -38,7 +38,13 @@ def test_every_kind_of_layer_is_right_on_a_gpu(engine, with_engines):
 def test_the_old_table_gives_every_batch_size_what_the_heuristic_gives_it(engine, with_engines):
     found = launch_layers(engine, "tables", with_engines)
     added = {"sglang": [21, 22], "vllm": [33, 65, 97, 129, 513, 2708, 2709]}[engine]
-    assert found == {"keys": sorted([*BATCH_SIZES, *added]), "changed": []}
+    assert (found["keys"], found["changed"]) == (sorted([*BATCH_SIZES, *added]), [])
+    # A batch that leaves experts idle is tested at more sizes, and at each with both routings.
+    assert found["cases"] == {
+        "1": [[1, False]],
+        "4": [[m, skewed] for skewed in (False, True) for m in (4, 6, 5)],
+        "64": [[64, False], [57, False], [80, False], [64, True]],
+    }
 
 
 def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, with_engines):

@@ -1,12 +1,13 @@
 """Routing, the blocks that the kernels read, and the work that a routing is assumed to give."""
 
+import statistics
 from dataclasses import replace
 
 import pytest
 import torch
 
 from tunecamp_engines.layer import Layer
-from tunecamp_engines.routing import REMOTE, other_experts, route, sort_into_blocks
+from tunecamp_engines.routing import REMOTE, other_experts, route, sort_into_blocks, typical_route
 
 CPU = torch.device("cpu")
 QWEN = Layer(512, 768, 2048, torch.bfloat16, False, None, experts=128, top_k=8)
@@ -36,6 +37,15 @@ def test_a_token_never_takes_an_expert_twice_and_skew_makes_a_few_popular():
         assert all(len(set(row)) == QWEN.top_k for row in ids.tolist())
         busiest[skewed] = int(ids.flatten().bincount().max()) / QWEN.tokens_per_expert
     assert busiest[False] < 2 and 6 < busiest[True] < 12
+
+
+def test_a_small_batch_is_timed_with_a_typical_number_of_experts():
+    layer = replace(QWEN, tokens=6)
+    plain, typical = (
+        [len(draw(layer, CPU).unique()) for _ in range(100)] for draw in (route, typical_route)
+    )
+    assert statistics.mean(typical) == pytest.approx(128 * (1 - (1 - 8 / 128) ** 6), abs=0.5)
+    assert statistics.stdev(typical) < statistics.stdev(plain) / 2
 
 
 def test_every_token_visits_the_shared_expert():
