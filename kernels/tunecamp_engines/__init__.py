@@ -27,5 +27,6 @@ def families(options: dict[str, Any]) -> list[Family]:
             "Tune on a newer GPU, or tune the model's bf16 or fp16 version.",
         )
     engine = ENGINES[options["engine"]](gpu, options["any_release"])
-    dense = [BlockGemm(engine, options)] if options["dense"] else []
+    dense_blocks = {"block_shape": options["dense_block_shape"] or options["block_shape"]}
+    dense = [BlockGemm(engine, options | dense_blocks)] if options["dense"] else []
     return [FusedMoe(engine, options), *dense]

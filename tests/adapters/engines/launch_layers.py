@@ -154,6 +154,10 @@ def limits(engine):
     launch = partial(family.launch, problem, tensors, large | {"num_stages": 8})
     needed = min(each.kernel.metadata.shared for each in replay(launch, hopper, compile=True))
     found["eight stages fit"] = needed <= hopper.shared_bytes
+    refined = replace(HOPPER, block_shape=[64, 64], dense_block_shape=[128, 128])
+    with standing_in(hopper):
+        problems = [family_and_problem(engine, refined, 64, dense)[1] for dense in (False, True)]
+    found["blocks of a refined model"] = [each.shape.block_k for each in problems]
     for target in ("sm_90", "gfx942"):
         with standing_in(TARGETS[target]):
             family, problem = family_and_problem(engine, HOPPER, 64, dense=True)

@@ -73,6 +73,7 @@ def test_a_worker_without_a_gpu_compiles_the_code_that_hopper_would_run(engine, 
     assert len({config["num_stages"] for config in beside}) >= 3
     assert found["stages"] == {"7": None, "8": "its stages would not fit in shared memory"}
     assert not found["eight stages fit"]
+    assert found["blocks of a refined model"] == [64, 128]
     # On AMD, SGLang's loader would replace this tile with one that was never measured.
     assert not found["shallow dense tile on sm_90"]
     assert bool(found["shallow dense tile on gfx942"]) == (engine == "sglang")

@@ -63,6 +63,10 @@ NEMOTRON = QWEN | {
 }
 
 DEEPSEEK_V32 = DEEPSEEK | {"architectures": ["DeepseekV32ForCausalLM"]}
+QWEN_NEXT = QWEN | {
+    "architectures": ["Qwen3NextForCausalLM"],
+    "shared_expert_intermediate_size": 768,
+}
 GLM_VISION = {
     "architectures": ["Glm4vMoeForConditionalGeneration"],
     "text_config": QWEN | {"n_shared_experts": 1},
@@ -87,6 +91,11 @@ def compressed(weights, inputs=None):
     return {"quant_method": "compressed-tensors", "config_groups": groups}
 
 
+COMPRESSED_BLOCKS = compressed(
+    {"strategy": "block", "block_structure": [128, 64]}, {"strategy": "group"}
+)
+
+
 @pytest.mark.parametrize(
     ("config", "served", "sizes"),
     [
@@ -98,6 +107,7 @@ def compressed(weights, inputs=None):
         (DEEPSEEK, {"engine": "sglang", "tp": 8}, (257, 256, 7168, 9)),
         (DEEPSEEK, {"engine": "sglang", "tp": 8, "ep": 8}, (32, 2048, 7168, 8)),
         (DEEPSEEK_V32, {"engine": "sglang", "tp": 8}, (256, 256, 7168, 8)),
+        (QWEN_NEXT, {"engine": "sglang", "tp": 8, "ep": 8}, (17, 768, 2048, 9)),
         (GLM_VISION, {"engine": "sglang"}, (129, 768, 2048, 9)),
         (MIXTRAL, {"tp": 2}, (8, 7168, 4096, 2)),
         (DBRX, {"tp": 8}, (16, 1344, 6144, 4)),
@@ -122,6 +132,16 @@ def test_a_block_fp8_model_has_tables_for_its_linear_layers(read):
     mlp, shared = [[4608, 7168], [7168, 2304]], [[512, 7168], [7168, 256]]
     assert read(DEEPSEEK, tp=8)["dense"] == attention + mlp + shared
     assert read(DEEPSEEK, "sglang", tp=8)["dense"] == attention + mlp
+    # A quarter of this shared expert is not a whole number of blocks.
+    assert read(QWEN_NEXT | BLOCK_FP8, tp=2)["dense"][2:] == [[768, 2048], [2048, 384]]
+    assert read(QWEN_NEXT | BLOCK_FP8, tp=4, ep=4)["dense"][2:] == []
+
+
+@pytest.mark.parametrize(("tp", "side"), [(2, 128), (4, 64), (8, 32)])
+def test_vllm_gives_a_divided_expert_smaller_blocks_and_the_dense_layers_not(read, tp, side):
+    options = read(QWEN | BLOCK_FP8, tp=tp)
+    assert options["block_shape"] == [side, side]
+    assert options.get("dense_block_shape", options["block_shape"]) == [128, 128]
 
 
 @pytest.mark.parametrize(
@@ -130,10 +150,7 @@ def test_a_block_fp8_model_has_tables_for_its_linear_layers(read):
         ({"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}, None),
         ({"quant_method": "modelopt", "quant_algo": "FP8"}, None),
         (compressed({"strategy": "tensor"}, {"strategy": "tensor"}), None),
-        (
-            compressed({"strategy": "block", "block_structure": [128, 64]}, {"strategy": "group"}),
-            [128, 64],
-        ),
+        (COMPRESSED_BLOCKS, [128, 64]),
     ],
 )
 def test_fp8_is_recognised_in_each_format(read, quantization, block_shape):
@@ -181,7 +198,9 @@ def test_a_scheme_in_modelopts_own_file_counts(read, tmp_path):
         (QWEN, {"tp": 3, "ep": 3}, "128, cannot be divided among 3"),
         (QWEN, {"tp": 4, "ep": 2}, "among all its GPUs"),
         (QWEN, {"engine": "sglang", "ep": 2}, "multiple of --ep"),
-        (QWEN | BLOCK_FP8, {"tp": 4}, "192 of an expert's 768 columns"),
+        (QWEN | BLOCK_FP8, {"engine": "sglang", "tp": 4}, "192 of an expert's 768 columns"),
+        (QWEN | BLOCK_FP8, {"tp": 16}, "48 of an expert's 768 columns"),
+        (QWEN | {"quantization_config": COMPRESSED_BLOCKS}, {"tp": 4}, "192 of an expert's 768"),
         ([QWEN], {}, "expected a JSON object"),
     ],
 )

@@ -1,11 +1,12 @@
 """Works out the sizes that one GPU gets of a model's layers."""
 
+import math
 from collections.abc import Iterator
 
 from tunecamp.adapters import ServedModel
 from tunecamp.adapters.engines.config import ModelConfig
 from tunecamp.adapters.engines.facts import SGLANG, EngineFacts
-from tunecamp.adapters.engines.options import ModelOptions
+from tunecamp.adapters.engines.options import ModelOptions, is_block_shape
 from tunecamp.adapters.engines.quantization import quantization_of
 from tunecamp.errors import InputError
 
@@ -34,21 +35,25 @@ def read_model(engine: EngineFacts, model: ServedModel) -> ModelOptions:
     config = ModelConfig(model.path)
     experts = config.needed("the number of experts", *_EXPERTS)
     intermediate = config.needed("the size of an expert", *_INTERMEDIATE)
-    fp8, block_shape = quantization_of(config)
+    hidden = config.needed("the hidden size", "moe_latent_size", *_HIDDEN)
+    fp8, stored_block, refinable = quantization_of(config)
     fused = _fused_shared_experts(config, experts, model) if engine is SGLANG else 0
     n = _divided(config, "an expert's size", intermediate, _expert_tp(engine, model), "--tp")
-    if block_shape and n < intermediate and any(n % side for side in block_shape):
+    block_shape = stored_block
+    if refinable and engine is not SGLANG:
+        block_shape = _refined(stored_block, n, hidden, divided=n < intermediate)
+    if n < intermediate and any(n % side for side in block_shape):
         raise config.fault(
             f"--tp {model.tp} leaves {n} of an expert's {intermediate} columns on each GPU, which "
             f"is not a whole number of quantisation blocks of {block_shape}.",
             f"Use a smaller --tp, or divide the experts instead with --ep {model.tp}.",
         )
-    dense = _linear_layers(config, model.tp, shared=not fused) if block_shape else ()
+    dense = _linear_layers(config, model.tp, stored_block, shared=not fused) if block_shape else ()
     dtype = config.values.get("dtype", config.values.get("torch_dtype"))
     options = ModelOptions(
         experts=_divided(config, "the number of experts", experts, model.ep, "--ep") + fused,
         intermediate_size=n,
-        hidden_size=config.needed("the hidden size", "moe_latent_size", *_HIDDEN),
+        hidden_size=hidden,
         top_k=config.needed("the experts for each token", *_TOP_K) + fused,
         dtype="fp16" if dtype == "float16" else "bf16",
         shared_experts=fused,
@@ -57,12 +62,21 @@ def read_model(engine: EngineFacts, model: ServedModel) -> ModelOptions:
         fp8=fp8,
         block_shape=block_shape,
         dense=[list(sizes) for sizes in dict.fromkeys(dense) if all(sizes)],
+        dense_block_shape=stored_block if stored_block != block_shape else [],
     )
     try:
         options.check()
     except InputError as error:
         raise config.fault(error.cause.replace("options.", ""), "Check the config.") from error
     return options
+
+
+def _refined(block_shape: list[int], n: int, hidden: int, *, divided: bool) -> list[int]:
+    """The blocks of vLLM's MoE layer, which it makes smaller if they do not divide an expert."""
+    if not any(n % side for side in block_shape[: 2 if divided else 1]):
+        return block_shape
+    finer = [math.gcd(*block_shape, n, hidden)] * 2
+    return finer if is_block_shape(finer) else block_shape
 
 
 def _expert_tp(engine: EngineFacts, model: ServedModel) -> int:
@@ -92,17 +106,19 @@ def _divided(config: ModelConfig, what: str, size: int, parts: int, flag: str) -
 def _fused_shared_experts(config: ModelConfig, experts: int, model: ServedModel) -> int:
     """How many shared experts SGLang adds to the routed ones, with its defaults on NVIDIA."""
     name, shared = config.architecture, config.size(*_SHARED)
+    if name == "Qwen3NextForCausalLM":  # With expert parallelism, each GPU gets a copy of it.
+        return int(config.size("shared_expert_intermediate_size") == config.size(*_INTERMEDIATE))
     if model.ep > 1:
         return 0
     # SGLang compares the architecture's exact name, so DeepseekV32ForCausalLM is not among these.
     if name in ("DeepseekV3ForCausalLM", "GlmMoeDsaForCausalLM"):
         return int(experts == 256 and shared == 1)
-    if name == "Qwen3NextForCausalLM":
-        return int(config.size("shared_expert_intermediate_size") == config.size(*_INTERMEDIATE))
     return shared if name.startswith(("Glm4Moe", "Glm4vMoe", "MiniMaxM3")) else 0
 
 
-def _linear_layers(config: ModelConfig, tp: int, *, shared: bool) -> Iterator[tuple[int, int]]:
+def _linear_layers(
+    config: ModelConfig, tp: int, block_shape: list[int], *, shared: bool
+) -> Iterator[tuple[int, int]]:
     """Yields N and K of the attention's and the dense MLPs' GEMMs. A size may be 0 if unknown."""
     hidden, size = config.size(*_HIDDEN), config.size
     yield from _attention(config, hidden, tp)
@@ -117,8 +133,10 @@ def _linear_layers(config: ModelConfig, tp: int, *, shared: bool) -> Iterator[tu
         together = size(*_SHARED) * size(*_INTERMEDIATE)
         widths.append(size("shared_expert_intermediate_size") or together)
     for width in widths:
-        yield 2 * width // tp, hidden
-        yield hidden, width // tp
+        # Neither engine divides a block-FP8 MLP in the middle of a block.
+        if tp == 1 or not any(width % (tp * side) for side in block_shape):
+            yield 2 * width // tp, hidden
+            yield hidden, width // tp
 
 
 def _attention(config: ModelConfig, hidden: int, tp: int) -> Iterator[tuple[int, int]]:

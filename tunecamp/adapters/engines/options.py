@@ -15,6 +15,7 @@ _COMMENTS = {
     "shared_experts": "how many are fused into the layer",
     "ep": "how many GPUs the experts are divided among",
     "dense": "[N, K] of each block-FP8 linear layer",
+    "dense_block_shape": "the engine makes only the MoE layer's blocks smaller",
 }
 
 
@@ -33,6 +34,7 @@ class ModelOptions:
     fp8: bool = False
     block_shape: list[int] = field(default_factory=list)
     dense: list[list[int]] = field(default_factory=list)
+    dense_block_shape: list[int] = field(default_factory=list)
     batch_sizes: list[int] = field(default_factory=list)
     any_release: bool = False
 
@@ -52,7 +54,8 @@ class ModelOptions:
         _require(fewer, "shared_experts", "be fewer than `top_k` and `experts`, and not negative")
         routed = (self.experts - shared) * self.ep
         _require(self.top_k - shared <= routed, "top_k", "not exceed the number of experts")
-        _require(not block or is_block_shape(block), "block_shape", "be two powers of 2, from 32")
+        for key, sides in (("block_shape", block), ("dense_block_shape", self.dense_block_shape)):
+            _require(not sides or is_block_shape(sides), key, "be two powers of 2, from 32")
         _require(self.fp8 or not block, "block_shape", "come with `fp8 = true`")
         _require(bool(block) or not self.dense, "dense", "come with a `block_shape`")
         _require(all(len(sizes) == 2 for sizes in self.dense), "dense", "hold pairs, [N, K]")

@@ -10,6 +10,8 @@ class Quantization(NamedTuple):
     fp8: bool
     block_shape: list[int]
     """It is empty for one scale for each tensor."""
+    refinable: bool = False
+    """Whether vLLM may give the MoE layer smaller blocks, as it does only in its own FP8 format."""
 
 
 class _Unsupported(Exception):
@@ -38,7 +40,7 @@ def _scheme(settings: dict[str, Any], expert_dtype: object) -> Quantization:
         if dtype not in (None, "fp8", "e4m3"):
             raise _Unsupported(f"{dtype} experts")
     if method == "fp8":
-        return _fp8(settings.get("weight_block_size"))
+        return _fp8(settings.get("weight_block_size"))._replace(refinable=True)
     if method in ("compressed-tensors", "compressed_tensors"):
         groups = [_group(_table(each)) for each in _table(settings.get("config_groups")).values()]
         if not groups or any(group != groups[0] for group in groups):
