@@ -68,11 +68,6 @@ class Layer:
         return self.tokens * (self.top_k - self.shared) / ((self.experts - self.shared) * self.ep)
 
     @property
-    def leaves_experts_idle(self) -> bool:
-        """Whether the batch is so small that a good part of the experts get no token."""
-        return self.tokens_per_expert < 1
-
-    @property
     def least_work(self) -> Work:
         """A MoE layer's work depends on the routing. This is the least that one may give."""
         routed, picks = self.experts - self.shared, self.top_k - self.shared

@@ -35,8 +35,8 @@ class FusedMoe(EngineFamily):
     def served_shapes(self, shape: Shape, low: int, high: int | None) -> Sequence[Shape]:
         even = list(super().served_shapes(shape, low, high))
         skewed = even[:1]
-        if even and self._layer(shape.M).leaves_experts_idle:
-            # Here a few more experts in use can change which config is faster.
+        if even and self._layer(shape.M).tokens_per_expert < 1:
+            # Many experts are idle, and a few more in use can change which config is faster.
             halfway = (each.replace(M=(each.M + shape.M) // 2) for each in even)
             even = skewed = list(dict.fromkeys([*even, *halfway]))
         # One token's experts are all different, however popular they are.

@@ -9,6 +9,8 @@ REMOTE = -1
 ZIPF_EXPONENT = 0.7
 """Under skewed routing, the expert of rank r is chosen with a weight of r to the minus this."""
 _DRAWS = 15
+_ALL_IN_USE = 4
+"""With this many tokens for each expert on average, nearly every expert gets some."""
 
 
 def route(layer: Layer, device: torch.device) -> torch.Tensor:
@@ -36,7 +38,7 @@ def typical_route(layer: Layer, device: torch.device) -> torch.Tensor:
     A small batch's time follows that number. So does the best config, because the number decides
     how well the blocks fill the GPU, and one unusual draw would favour the wrong one.
     """
-    if device.type == "meta" or not layer.leaves_experts_idle:
+    if device.type == "meta" or layer.tokens_per_expert >= _ALL_IN_USE:
         return route(layer, device)
     draws = [route(layer, device) for _ in range(_DRAWS)]
     return sorted(draws, key=lambda ids: len(ids[ids != REMOTE].unique()))[_DRAWS // 2]

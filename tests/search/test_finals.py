@@ -91,7 +91,7 @@ def test_all_run_and_are_ranked_alike_once_the_finals_find_the_donor_wrong(tmp_p
 def test_finalists_that_lose_beside_a_nearest_m_key_make_way_and_never_win(
     tmp_path, third_us, candidates
 ):
-    times_us = {100: (100, 50, 51, 70, 110), 80: (100, 120, 101, third_us, 110)}
+    times_us = {100: (100, 50, 51, 70, 99), 80: (100, 120, 101, third_us, 100)}
     card = Card(
         lambda config, case, stack: times_us[case.m][config["TILE"]], {"TILE": [0, 1, 2, 3, 4]}
     )
@@ -100,4 +100,6 @@ def test_finalists_that_lose_beside_a_nearest_m_key_make_way_and_never_win(
     simulation = Simulation(tmp_path, card, {"100": DONOR}, more).sweep()
     state = simulation.records.state
     assert {row.m for row in simulation.rows("coarse")} == {100}
-    assert state.pick(state.entries[0]).candidates == candidates
+    pick = state.pick(state.entries[0])
+    assert pick.candidates == candidates
+    assert ("lost on another case" in pick.remark) == (not candidates)

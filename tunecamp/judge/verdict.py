@@ -33,7 +33,7 @@ MEANINGS: dict[Reason, str] = {
     "voted": "it takes the config of most tuned pins, and was not timed itself",
     "fastest_listed": "it takes the fastest of the configs that the library lists",
     "replaces_invalid_donor": "the old config does not work here, so there was no time to beat",
-    "no_better_candidate": "the search found nothing faster than the old config",
+    "no_better_candidate": "the search found nothing better than the old config",
     "repeat_not_faster": "the candidate was no faster in at least one repeat",
     "below_bar": "the candidate's gain is under the bar, the least that the rule accepts",
     "regresses_on_other_stack": "the candidate is slower on another stack",

@@ -214,9 +214,9 @@ def _pick(state: SearchState, search: EntrySearch, results: list[_FinalResult]) 
         return SweepResult(
             remark=SAME_AS_DONOR if no_effect else "the finalists made the donor's launches"
         )
-    if not (results := [result for result in results if not result.loses_nearby]):
+    if any(r.loses_nearby for r in results) and not any(r.passes_rule for r in results):
         return SweepResult(
-            remark="each finalist that gained at the key lost on another case that the entry serves"
+            remark="each finalist that gained enough at the key lost on another case of the entry"
         )
     results.sort(key=lambda result: (not result.passes_rule, -result.score))
     if search.donor_failure:
