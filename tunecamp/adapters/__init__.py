@@ -8,7 +8,7 @@ prefix belong to the plain adapter. Each folder in this package is one adapter, 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import tunecamp
 from tunecamp.errors import InputError
 from tunecamp.extensions import extensions
+from tunecamp.jobs import Case
 from tunecamp.tables import TableSet, git
 from tunecamp.tables.output import Emitted
 
@@ -125,6 +126,10 @@ class Adapter(ABC):
 
         Returns the lines that tell the user how to do that.
         """
+        return []
+
+    def describe(self, cases: Sequence[Case]) -> list[str]:
+        """What the report must say about a call of these cases, beyond the names of the tables."""
         return []
 
     def destinations(self, emitted: Emitted) -> dict[str, str]:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from tunecamp.adapters import adapter_named
 from tunecamp.bench.guard import SLOW
 from tunecamp.campaign.results import Results
 from tunecamp.judge.rule import bar, floor
 from tunecamp.judge.stats import geomean
 from tunecamp.judge.verdict import MEANINGS
+from tunecamp.notes import NoteKind, kind_of
 from tunecamp.render.document import Block, Bullets, Document, Section, TextTable
 from tunecamp.render.text import config_text, counted, number, span, tally
 from tunecamp.report import changes, charts, claims, closing, counts, overview
@@ -41,7 +43,16 @@ class Report:
     @cached_property
     def document(self) -> Document:
         results, summary, shipped = self.results, self.summary, self._entries
+        subject = _subject(results)
+        notes = [note for note in (*all_notes(summary), *self._warnings) if note not in subject]
+        # Tables that are keyed by batch size have neither buckets nor routes.
+        by_m = {each.verdict.entry.section for each in shipped} == {NEAREST}
+        decisions = [
+            Section("Buckets and any", list(_buckets(shipped))),
+            Section("Routing changes", list(_routing(summary))),
+        ]
         sections = [
+            *([Section("What was measured", [Bullets(subject)])] if subject else []),
             *_attention(concerns(summary, self._warnings)),
             changes.section(results, self._times),
             *closing.files_to_add(results),
@@ -54,11 +65,10 @@ class Report:
             Section("Noise", [*_noise(results), charts.controls(results)]),
             Section("Quiet machine", [*_quiet(results, summary), charts.quiet(results)]),
             Section("Rejections", list(_rejections(results, shipped))),
-            Section("Buckets and any", list(_buckets(shipped))),
-            Section("Routing changes", list(_routing(summary))),
+            *([] if by_m else decisions),
             Section("Headroom", [_headroom(shipped), *charts.headroom(shipped)]),
             claims.section(self._unclaimed, summary["not_claimed"]),
-            *_further_notes([*all_notes(summary), *self._warnings]),
+            *_further_notes(notes),
             Section("Every entry", [_every_entry(shipped)], html_only=True),
         ]
         lead: list[Block] = [*_opening(results, summary), Bullets(list(_facts(summary)))]
@@ -85,6 +95,15 @@ def _opening(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
         )
     if sentences:
         yield " ".join(sentences)
+
+
+def _subject(results: Results) -> list[str]:
+    """What the adapter says of a call and, if its library supplied the old tables, their origin."""
+    state = results.state
+    cases = [case for entry in state.entries for case in entry.claim]
+    facts = (note for note in state.notes if kind_of(note) is NoteKind.INFORMATION)
+    described = adapter_named(state.kernels.name).describe(cases)
+    return [*described, *(facts if state.library_tables else ())]
 
 
 def _attention(found: Sequence[Concern]) -> Iterator[Section]:

@@ -100,6 +100,9 @@ def test_sglangs_pair_is_retuned_from_another_tritons_table_and_served(tmp_path,
     report = (tmp_path / result["report"]).read_text()
     assert "| 2 | tuned: confirmed |" in report and f"python/{SHIPPED}" in report
     assert "Copied whole" not in report
+    subject = report.partition("## What was measured")[2].partition("##")[0]
+    assert "E=2 experts of size N=32" in subject and "SGLang 1.0.1 uses" in subject
+    assert "not part of the campaign" not in report and "Routing changes" not in report
     # The other batch sizes were left out on purpose, and so need no attention.
     assert result["reasons"] == {"excluded": len(KEYS) - 1, "confirmed": 1}
     screen = tunecamp(tmp_path, "status", "moe.toml", env=env).stdout

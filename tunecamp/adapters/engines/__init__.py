@@ -1,14 +1,17 @@
 """The adapters for the serving engines SGLang and vLLM. Nothing here imports an engine."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from tunecamp.adapters import Adapter, Kernels, ServedModel, StackCommand, package_folder
+from tunecamp.adapters.engines.description import describe
 from tunecamp.adapters.engines.facts import FAMILIES_MODULE, SGLANG, VLLM, EngineFacts
 from tunecamp.adapters.engines.model import read_model
 from tunecamp.adapters.engines.options import ModelOptions
 from tunecamp.adapters.engines.serving import Serving, is_moe, retuned
 from tunecamp.errors import InputError
+from tunecamp.jobs import Case
 from tunecamp.tables import TableSet
 from tunecamp.tables.output import Emitted
 
@@ -71,6 +74,9 @@ class ServingEngine(Adapter):
 
     def deploy(self, folder: Path, target: Path, stack: StackCommand) -> list[str]:
         return Serving(self._facts, folder, stack).deploy(target)
+
+    def describe(self, cases: Sequence[Case]) -> list[str]:
+        return list(describe(cases))
 
     def destinations(self, emitted: Emitted) -> dict[str, str]:
         facts = self._facts
