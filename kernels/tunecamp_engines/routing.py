@@ -41,7 +41,7 @@ def typical_route(layer: Layer, device: torch.device) -> torch.Tensor:
     if device.type == "meta" or layer.tokens_per_expert >= _ALL_IN_USE:
         return route(layer, device)
     draws = [route(layer, device) for _ in range(_DRAWS)]
-    return sorted(draws, key=lambda ids: len(ids[ids != REMOTE].unique()))[_DRAWS // 2]
+    return sorted(draws, key=lambda ids: len({*ids.flatten().tolist()} - {REMOTE}))[_DRAWS // 2]
 
 
 def sort_into_blocks(
