@@ -138,6 +138,18 @@ def test_a_widened_config_is_served_but_a_withdrawn_one_is_not(monkeypatch):
         served(monkeypatch, tuner, 8, captured=tuner_of(2, 4, 8))[0].run(8)
 
 
+def test_a_pruned_first_call_does_not_keep_the_entry_from_calls_that_may_take_it(monkeypatch):
+    tuner = tuner_of(2, 8)
+    tuner.keys, tuner.do_bench = [], lambda call, quantiles: [1.0, 1.0, 1.0]
+    tuner.early_config_prune = lambda configs, named, **_: [
+        config for config in configs if config.num_warps <= named["n"]
+    ]
+    stand_in, warned = served(monkeypatch, tuner, 8, tuner, on_miss="autotune")
+    for n in (2, 8, 4, 8):
+        stand_in.run(n)
+    assert tuner.fn.warps == [2, 8, 2, 8] and len(warned) == 1
+
+
 def test_an_edited_entry_is_served_with_a_warning(monkeypatch):
     tuner = tuner_of(2, 4)
     stand_in, warned = served(monkeypatch, tuner, 4, tuner, edited=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,10 @@ class _Miss(Exception):
     def __init__(self, cause: str, kind: str = "key") -> None:
         super().__init__(cause)
         self.kind = kind
+
+
+class _Pruned(_Miss):
+    """The key has an entry, but the library does not allow its config for this call."""
 
 
 def serve(tables: ServedTables, on_miss: str, misses: Recorder | None) -> None:
@@ -69,6 +74,11 @@ class _ServedTuner:
         """The forced tuner of each key that has an entry."""
         self._missed: dict[tuple[Any, ...], Any] = {}
         """The forced tuner of each other key, or None if the library tunes it."""
+        self._by_sizes: dict[tuple[Any, ...], dict[tuple[Any, ...], Any]] = {}
+        """For each key whose first call was pruned: the forced tuner, or None, by a call's sizes.
+
+        Pruning may read sizes that are not in the key, so other calls may still take the entry.
+        """
         self._on_other_cards: dict[str | None, _ServedTuner] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
@@ -115,15 +125,31 @@ class _ServedTuner:
             try:
                 config = self._look_up(key, call)
             except _Miss as miss:
+                if isinstance(miss, _Pruned):
+                    self._by_sizes[quick] = {}
                 self._record(quick, call)
                 return self._run_first_miss(miss, quick, parts, call)
             self._hits[quick], result = tuners.run_first_usable(tuner, [config], call)
             return result
-        self._record(quick, call)
-        if (twin := self._missed[quick]) is None:
-            return tuners.run_unchanged(tuner, call)
+        if (twin := self._allowed_after_all(quick, call)) is None:
+            self._record(quick, call)
+            if (twin := self._missed[quick]) is None:
+                return tuners.run_unchanged(tuner, call)
         tuner.best_config = twin.configs[0]
         return twin.run(*call.args, **call.kwargs)
+
+    def _allowed_after_all(self, quick: tuple[Any, ...], call: KernelCall) -> Any:
+        """The forced tuner of an entry that was pruned before, if this call is allowed it."""
+        if (twins := self._by_sizes.get(quick)) is None:
+            return None
+        values = call.named(self._tuner).values()
+        sizes = tuple(v if isinstance(v, int) else (*getattr(v, "shape", ()),) for v in values)
+        if sizes not in twins:
+            twins[sizes] = None
+            with suppress(_Miss):
+                config = self._look_up(tuners.table_key(self._tuner, quick)[0], call)
+                twins[sizes] = tuners.forced(self._tuner, config)
+        return twins[sizes]
 
     def _look_up(self, key: str, call: KernelCall) -> TritonConfig:
         table = self._table
@@ -131,7 +157,7 @@ class _ServedTuner:
             why = f" ({table.dropped[key]})" if key in table.dropped else ""
             raise _Miss(f"they have no entry for {key}{why}")
         if not (usable := self._usable([table.configs[key]], call)):
-            raise _Miss(f"the library does not allow their config for {key}")
+            raise _Pruned(f"the library does not allow their config for {key}")
         if key in table.edited:
             self._warn_once(
                 "edited",
@@ -187,7 +213,10 @@ class _ServedTuner:
             f"The tables in {self._tables.folder} do not serve {kernels.own_name(tuner)}: {miss}."
         )
         if self._on_miss == "error":
-            raise CheckError(cause, "Capture this call and run the campaign again.") from None
+            advice = "Capture this call and run the campaign again."
+            if isinstance(miss, _Pruned):
+                advice += " If it is smaller than its key's other calls, use another --on-miss."
+            raise CheckError(cause, advice) from None
         near = []
         if self._on_miss == "nearest" and "_table" in vars(self):
             near = self._usable(self._table.nearest(parts), call)
