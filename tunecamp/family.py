@@ -237,7 +237,8 @@ class CrossChecked(Family):
 
     Each of its `shapes` gets one pin. `suggest` gives the configs that vote on a problem, in the
     order in which ties are broken. The rest of `space` is searched only if the campaign sets
-    `widen`. Every tensor is compared, so `outputs`, `updated` and `tolerance` are not used.
+    `widen`. Every tensor is compared, so `outputs` and `tolerance` are not used. The tensors in
+    `updated` must also agree in how much they change.
     """
 
     outputs = ()

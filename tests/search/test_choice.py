@@ -25,6 +25,7 @@ class ListingCard(Card):
     """The time of a TILE with eight warps, if that differs."""
     shapes: tuple = (100,)
     answers_elsewhere: str | None = None
+    changes_nothing: bool = False
 
     def __post_init__(self):
         super().__post_init__()
@@ -47,6 +48,8 @@ class ListingRunner(SimulatedRunner):
 
     def run(self, job):
         result, card = super().run(job), self.card
+        if card.changes_nothing and job.donor is None:
+            return replace(result, reason="simulated")
         if result.status != "ok" or job.donor is None:
             return result
         answers = card.answers if self.name == "main" else card.answers_elsewhere or card.answers
@@ -132,6 +135,11 @@ def test_a_key_with_no_working_config_is_left_out_and_the_others_ship(tmp_path):
     assert "M=200] gets no entry: none of its configs works; the first: pruned" in notes(simulation)
 
 
+def test_configs_that_all_crash_may_have_been_given_stale_addresses(tmp_path):
+    with pytest.raises(CheckError, match="if a captured tensor held addresses"):
+        campaign(tmp_path, times=("crashed", "crashed")).run()
+
+
 def test_a_config_that_is_unsafe_on_one_key_ships_on_none(tmp_path):
     simulation = campaign(tmp_path, shapes=(100, 200))
     usual = simulation.card.cost
@@ -151,6 +159,13 @@ def test_another_layout_is_not_wrong_but_ships_only_if_none_has_a_majority(
     assert shipped(simulation.run()) == {"M=100": tile(winner)}
     assert "disagree" not in notes(simulation)
     assert ("no layout of the results has a majority" in notes(simulation)) == (layouts == "xyz")
+
+
+@pytest.mark.parametrize("changes_nothing", [False, True])
+def test_a_call_that_changes_nothing_gets_an_entry_and_a_warning(tmp_path, changes_nothing):
+    simulation = campaign(tmp_path, changes_nothing=changes_nothing).run()
+    assert shipped(simulation) == {"M=100": tile(1)}
+    assert ("changes no tensor" in notes(simulation)) == changes_nothing
 
 
 def test_a_config_that_raises_is_named(tmp_path):

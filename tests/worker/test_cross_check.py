@@ -15,11 +15,14 @@ FIRST, OTHER = {"BLOCK": 1, "num_warps": 4}, {"BLOCK": 2, "num_warps": 4}
 class Buffers(CrossChecked):
     """`out` starts as uninitialised memory might, and `x` overlaps itself."""
 
+    updated = ("weights",)
+
     def inputs(self, problem, device):
         out = torch.full((128, 64), 3e30)
         out[::3] = torch.nan
         x = VALUES[:1].clone().expand(64, 64)
-        return {"x": x, "out": out, "index": torch.zeros(8, dtype=torch.int32)}
+        index = torch.zeros(8, dtype=torch.int32)
+        return {"x": x, "out": out, "index": index, "weights": VALUES.clone()}
 
     def launch(self, problem, tensors, config):
         raise AssertionError("the tests write the results themselves")
@@ -38,7 +41,7 @@ def outcome(reference, launch, config=OTHER):
         own.verify(tensors)
     except Failure as failure:
         return failure.status
-    return "another layout" if own.remark else "agrees"
+    return "another layout" if "lays out" in (own.remark or "") else own.remark or "agrees"
 
 
 def with_wrong_tile():
@@ -69,6 +72,33 @@ def test_results_are_compared_where_either_config_wrote(values, expected):
 def test_a_missing_tail_is_not_taken_for_partial_sums_however_small_it_is():
     values = torch.cat([VALUES, VALUES[:1] * 1e-6])
     assert outcome(writes(values), writes(VALUES)) == "disagrees"
+
+
+def test_partial_sums_that_are_all_zero_are_not_wrong():
+    zeros = torch.zeros(4, 64)
+    assert outcome(writes(zeros), writes(zeros[:2])) == "another layout"
+    assert outcome(writes(zeros), writes(zeros[:0])) == "disagrees"
+    assert outcome(writes(zeros), writes(zeros[:2] + 1)) == "disagrees"
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [
+        (VALUES - 1e-3 * VALUES.T, "agrees"),
+        ((VALUES - 1e-3 * VALUES.T).nextafter(VALUES), "agrees"),
+        ((VALUES - 1e-3 * VALUES.T)[:48], "disagrees"),
+        (VALUES - 2e-3 * VALUES.T, "disagrees"),
+    ],
+)
+def test_a_small_update_in_place_is_judged_by_its_own_size(weights, expected):
+    step = writes(VALUES - 1e-3 * VALUES.T, "weights")
+    assert outcome(step, writes(weights, "weights")) == expected
+
+
+def test_a_reference_that_changes_nothing_says_so():
+    nothing = writes(VALUES, "weights")
+    assert outcome(nothing, nothing, FIRST) == "it changes no tensor"
+    assert outcome(nothing, nothing) == outcome(writes(VALUES), writes(VALUES), FIRST) == "agrees"
 
 
 def test_other_values_of_the_same_distribution_are_not_another_layout():

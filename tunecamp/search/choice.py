@@ -10,7 +10,7 @@ The choice follows from the rows alone, so the audit makes it again from the sto
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunecamp.errors import first_few
@@ -47,6 +47,8 @@ class Choice:
     """The same for the configs that give the same results in another layout."""
     mixed_layouts: bool = False
     """Whether no one layout had a majority, so that `agreeing` holds configs of several."""
+    changes_nothing: bool = False
+    """Whether the reference leaves every tensor as it was, so that agreement shows little."""
     disagreeing: dict[str, str] = field(default_factory=dict)
     """The configs with other results than the reference's, each with the difference."""
     failed: dict[str, Row] = field(default_factory=dict)
@@ -89,21 +91,23 @@ class Choice:
             "disagree with the majority": self.disagreeing if self.config is not None else {},
             "are unsafe": unsafe,
             "raise an error": raised,
-            "are not wrong, but cannot be compared closely": dict.fromkeys(
-                self.rearranged, "another layout"
-            ),
         }
-        notes: list[str] = []
-        for what, causes in groups.items():
-            listed = ((c, causes.get(config_id(c))) for c in self.entry.listed)
-            if named := [f"{config_text(config)} ({why})" for config, why in listed if why]:
-                names = first_few(named, _MOST_NAMED)
-                notes.append(
-                    Note(
-                        NoteKind.FAILED_CONFIGS,
-                        f"For {self.entry.id}, these configs {what}, and do not ship: {names}.",
-                    )
+        notes: list[str] = [
+            Note(
+                NoteKind.FAILED_CONFIGS,
+                f"For {self.entry.id}, these configs {what}, and do not ship: {names}.",
+            )
+            for what, causes in groups.items()
+            if (names := self._named(causes))
+        ]
+        if names := self._named(dict.fromkeys(self.rearranged, "another layout")):
+            notes.append(
+                Note(
+                    NoteKind.OTHER_LAYOUT,
+                    f"For {self.entry.id}, these configs are not wrong, but cannot be compared "
+                    f"closely, and do not ship: {names}.",
                 )
+            )
         if self.mixed_layouts and self.config is not None:
             notes.append(
                 Note(
@@ -113,7 +117,22 @@ class Choice:
                     f"places would pass. Check your program with {config_text(self.config)}.",
                 )
             )
+        if self.changes_nothing and self.config is not None:
+            notes.append(
+                Note(
+                    NoteKind.UNCHANGED_TENSORS,
+                    f"For {self.entry.id}, the captured call changes no tensor, so a config that "
+                    "skips work would pass. It may be a warm-up on zeros. Capture a run whose "
+                    "first call has real data, into a new folder.",
+                )
+            )
         return notes
+
+    def _named(self, causes: Mapping[str, str]) -> str:
+        """The first few of the listed configs that have a cause, each with its cause."""
+        listed = ((config, causes.get(config_id(config))) for config in self.entry.listed)
+        named = [f"{config_text(config)} ({why})" for config, why in listed if why]
+        return first_few(named, _MOST_NAMED) if named else ""
 
 
 def choose(
@@ -183,7 +202,8 @@ def _poll(choice: Choice, reference: Config, others: Sequence[Config]) -> Search
     if (row := (yield [alone]).get(alone.key)) is None or row.status != "ok":
         choice.failed |= {alone.key.config: row} if row else {}
         return False
-    choice.reference = reference
+    # The row of a reference that is fine has a reason only if it changed nothing.
+    choice.reference, choice.changes_nothing = reference, bool(row.reason)
     trials = [choice.job("coarse", config) for config in others]
     found = yield trials
     rows = [found[job.key] for job in trials if job.key in found]
@@ -209,10 +229,10 @@ def _why_no_majority(choice: Choice) -> str:
         key, difference = next(iter(choice.disagreeing.items()))
         named = next(config for config in choice.entry.listed if config_id(config) == key)
         return f"no majority of its configs agree; for one, {config_text(named)}: {difference}"
-    row = next(iter(choice.failed.values()), None)
-    return "none of its configs works" + (
-        f"; the first: {row.status} ({row.reason})" if row else ""
-    )
+    rows, causes = list(choice.failed.values()), ["none of its configs works"]
+    if rows and all(row.status == "crashed" for row in rows):
+        causes.append("they all crash, as they would if a captured tensor held addresses")
+    return "; ".join([*causes, *(f"the first: {row.status} ({row.reason})" for row in rows[:1])])
 
 
 def _drop_unsafe(choices: Sequence[Choice]) -> None:

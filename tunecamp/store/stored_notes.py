@@ -8,6 +8,8 @@ from tunecamp.notes import Note, NoteKind
 
 PHRASES = {
     "no layout of the results has a majority": NoteKind.MIXED_LAYOUTS,
+    "the captured call changes no tensor": NoteKind.UNCHANGED_TENSORS,
+    "cannot be compared closely": NoteKind.OTHER_LAYOUT,
     "and do not ship": NoteKind.FAILED_CONFIGS,
     "ran the same binary with the same grid": NoteKind.SAME_LAUNCHES,
     "though look-ups there may reach": NoteKind.UNMEASURED_DTYPES,

@@ -17,6 +17,8 @@ from tunecamp.worker.messages import Failure, blamed_on
 _TOLERANCE = Tolerance(rel_l2=2e-2, row=0.2)
 """This is looser than the default, since both results are rounded, and the rows of real data vary
 far more in size than those of random data."""
+_ROUNDINGS = 16
+"""Atomic additions may move an updated value by this many steps of its dtype, in any order."""
 
 
 class CrossCheck(Expectation):
@@ -34,6 +36,7 @@ class CrossCheck(Expectation):
         with blamed_on("inputs"):
             self._pristine = dict(family.inputs(problem, device))
         self._clones_exactly = False
+        self._updated = family.updated
         self._reference_config: Config | None = None
         self._config: Config = {}
         self._expected: Tensors = {}
@@ -62,11 +65,15 @@ class CrossCheck(Expectation):
     def verify(self, tensors: Tensors) -> Errors:
         """Returns the largest errors. Raises Failure if the config disagrees with the reference."""
         errors = [Errors(0.0, 0.0)]
+        if not self._names and self._config == self._reference_config:
+            self.remark = "it changes no tensor"
         for name, expected in self._expected.items():
             if torch.equal(bits(tensors[name]), bits(expected)):
                 continue
             try:
                 errors.append(_compare(name, self._pristine[name], expected, tensors[name]))
+                if name in self._updated and expected.is_floating_point():
+                    _compare_updates(name, self._pristine[name], expected, tensors[name])
             except Failure as failure:
                 if self._config == self._reference_config:
                     raise Failure("wrong_result", f"it disagrees with itself: {failure}") from None
@@ -105,6 +112,21 @@ def _compare(
     return reference.verify(actual.masked_fill(ignored, 0))
 
 
+def _compare_updates(
+    name: str, before: torch.Tensor, expected: torch.Tensor, actual: torch.Tensor
+) -> None:
+    """Raises Failure if two changes in place differ, however small they are beside the values."""
+    if not is_numeric(expected.dtype):
+        return
+    changed = _changed(before, expected) | _changed(before, actual)
+    wide = torch.float64 if expected.dtype == torch.float64 else torch.float32
+    old, ours, theirs = (computable(each)[changed].to(wide) for each in (before, expected, actual))
+    finite = (ours - old).isfinite()
+    error, update, size = (float(each[finite].norm()) for each in (theirs - ours, ours - old, ours))
+    if error > _TOLERANCE.rel_l2 * update + _ROUNDINGS * torch.finfo(expected.dtype).eps * size:
+        raise Failure("disagrees", f"it changes '{name}' by other amounts")
+
+
 def _is_rearranged(before: torch.Tensor, expected: torch.Tensor, actual: torch.Tensor) -> bool:
     """Whether two results are the same values in other places, or partial sums of one total."""
     if not is_numeric(expected.dtype):
@@ -113,6 +135,8 @@ def _is_rearranged(before: torch.Tensor, expected: torch.Tensor, actual: torch.T
     in_ours, in_theirs = _changed(before, expected), _changed(before, actual)
     ours, theirs = computable(expected).double(), computable(actual).double()
     typical = float(ours[in_ours].square().mean().sqrt())
+    if typical == 0 and in_theirs.any() and not theirs[in_theirs].any():
+        return True  # Any number of partial sums may all be zero.
     moved = (in_ours | in_theirs) & ~((ours - theirs).abs() <= allowed * typical)
     # A value that is written over an equal one does not show as a change, hence the second test.
     if _same_values(ours[moved & in_ours], theirs[moved & in_theirs], allowed) or _same_values(

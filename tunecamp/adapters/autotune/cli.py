@@ -75,7 +75,8 @@ def capture(
     if status not in (0, *_STOPPED):
         kept = " What it captured until then is kept." if summary["keys"] else ""
         cause = f"The command failed with exit status {status}."
-        raise InputError(cause, f"See its output above.{kept}")
+        no_gpu = "" if device or kept else " On a machine with no GPU, add --device cpu."
+        raise InputError(cause, f"See its output above.{kept}{no_gpu}")
     # What earlier commands left in the folder must not pass for this one's.
     if not (summary["keys"] or summary["shapes"]) or earlier >= set(folder.log_files()):
         raise InputError(

@@ -87,6 +87,7 @@ class CapturedKernel(CrossChecked):
                 self.tuner = kernels.tuner_in(kernels.find(call.kernel, call.root))
             except Exception as error:
                 self.import_error = error
+        self.updated = tuple(self.tuner.restore_value) if self.tuner else ()
         self._source = self.tuner and source_of(kernels.outermost(self.tuner))
 
     def m(self, shape: Shape) -> int:
@@ -141,7 +142,10 @@ class CapturedKernel(CrossChecked):
         if error := self.import_error:
             raise ValueError(f"importing it raised {type(error).__name__}: {error}")
         if call.source != self._source:
-            raise ValueError("its source has changed since it was captured; capture it again")
+            raise ValueError(
+                "its source has changed since it was captured, or reads an environment variable "
+                "that the program set; capture it again, or set that variable for this command"
+            )
         return call
 
 

@@ -48,7 +48,8 @@ def address_of(kernel: Any) -> str:
 
     if home in _SCRIPTS:
         raise ValueError(
-            "it is defined in the script, which is never run again; move it to a module"
+            "it is defined in the script, which is never run again; move it to a module that the "
+            "script imports"
         )
     if leads_here(getattr(sys.modules.get(home), "__dict__", {}).get(function.__name__)):
         return f"{home}:{function.__name__}"
