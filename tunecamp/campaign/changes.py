@@ -13,7 +13,6 @@ from tunecamp.campaign.results import Results
 from tunecamp.family import Config
 from tunecamp.judge.verdict import Verdict
 from tunecamp.tables import EntryId, TableSet
-from tunecamp.tables.pairs import SUFFIX
 from tunecamp.tables.values import same_value
 
 Cause: TypeAlias = Literal[
@@ -39,7 +38,7 @@ def changed_entries(results: Results, new: TableSet, old: TableSet) -> Iterator[
     verdicts = {(v.entry.table, v.entry.entry): v for v in results.shipping}
     for family, table in new.tables.items():
         before = old.tables[family].entries if family in old.tables else {}
-        measured_as = family.removesuffix(SUFFIX) if results.state.library_tables else family
+        measured_as = results.measured_as(family)
         for entry, config in table.entries.items():
             if not same_value(config, before.get(entry)):
                 verdict = verdicts.get((measured_as, entry))

@@ -318,6 +318,10 @@ class Results:
             status = status_of(value, before) if key.pinned else "dropped"
             yield Decision(table, entry_id, status, key.reason, value, key.evidence())
 
+    def measured_as(self, table: str) -> str:
+        """The name under which a table was planned. The second of a pair has the first's."""
+        return table.removesuffix(SUFFIX) if self.state.library_tables else table
+
     def _manifest_header(self) -> dict[str, Any]:
         """Returns the manifest's fields that describe the campaign as a whole."""
         state = self.state

@@ -10,7 +10,6 @@ from tunecamp.judge.verdict import MEANINGS, Verdict
 from tunecamp.render.document import Bullets, Section, TextTable
 from tunecamp.render.text import counted
 from tunecamp.tables.coverage import coverage_notes
-from tunecamp.tables.pairs import SUFFIX
 
 _GROUPS = ("insufficient", "not_measured", "changed_without_gain")
 """The JSON fields that list what has no confirmed gain."""
@@ -66,7 +65,7 @@ def not_claimed(results: Results, tally: Counter[Unclaimed]) -> dict[str, Any]:
     planned = {entry.table for entry in results.state.entries}
     shipped = results.so_far.tables.tables
     for family, table in shipped.items():
-        if planned.isdisjoint((family, family.removesuffix(SUFFIX))) and not table.routes:
+        if results.measured_as(family) not in planned and not table.routes:
             groups["not_measured"][family, _NOT_IN_CAMPAIGN] = len(table.entries)
     before = results.before.tables
     listed = {

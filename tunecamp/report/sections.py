@@ -45,12 +45,6 @@ class Report:
         results, summary, shipped = self.results, self.summary, self._entries
         subject = _subject(results)
         notes = [note for note in (*all_notes(summary), *self._warnings) if note not in subject]
-        # Tables that are keyed by batch size have neither buckets nor routes.
-        by_m = {each.verdict.entry.section for each in shipped} == {NEAREST}
-        decisions = [
-            Section("Buckets and any", list(_buckets(shipped))),
-            Section("Routing changes", list(_routing(summary))),
-        ]
         sections = [
             *([Section("What was measured", [Bullets(subject)])] if subject else []),
             *_attention(concerns(summary, self._warnings)),
@@ -65,7 +59,7 @@ class Report:
             Section("Noise", [*_noise(results), charts.controls(results)]),
             Section("Quiet machine", [*_quiet(results, summary), charts.quiet(results)]),
             Section("Rejections", list(_rejections(results, shipped))),
-            *([] if by_m else decisions),
+            *_buckets_and_routing(shipped, summary),
             Section("Headroom", [_headroom(shipped), *charts.headroom(shipped)]),
             claims.section(self._unclaimed, summary["not_claimed"]),
             *_further_notes(notes),
@@ -276,6 +270,15 @@ def _rejections(results: Results, shipped: Sequence[ShippedEntry]) -> Iterator[B
     rows = [[verdict.entry.id, verdict.detail] for verdict in results.let_through]
     title = "Failed on a withdrawn stack, and tuned all the same"
     yield TextTable(title, ["entry", "why"], rows, 2)
+
+
+def _buckets_and_routing(
+    shipped: Sequence[ShippedEntry], summary: Mapping[str, Any]
+) -> Iterator[Section]:
+    """Tables that are keyed by batch size have neither buckets nor routes, and get no sections."""
+    if {each.verdict.entry.section for each in shipped} != {NEAREST}:
+        yield Section("Buckets and any", list(_buckets(shipped)))
+        yield Section("Routing changes", list(_routing(summary)))
 
 
 def _buckets(shipped: Sequence[ShippedEntry]) -> Iterator[Block]:

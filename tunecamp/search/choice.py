@@ -132,7 +132,7 @@ class Choice:
         """The first few of the listed configs that have a cause, each with its cause."""
         listed = ((config, causes.get(config_id(config))) for config in self.entry.listed)
         named = [f"{config_text(config)} ({why})" for config, why in listed if why]
-        return first_few(named, _MOST_NAMED) if named else ""
+        return first_few(named, _MOST_NAMED)
 
 
 def choose(
@@ -229,10 +229,12 @@ def _why_no_majority(choice: Choice) -> str:
         key, difference = next(iter(choice.disagreeing.items()))
         named = next(config for config in choice.entry.listed if config_id(config) == key)
         return f"no majority of its configs agree; for one, {config_text(named)}: {difference}"
-    rows, causes = list(choice.failed.values()), ["none of its configs works"]
-    if rows and all(row.status == "crashed" for row in rows):
-        causes.append("they all crash, as they would if a captured tensor held addresses")
-    return "; ".join([*causes, *(f"the first: {row.status} ({row.reason})" for row in rows[:1])])
+    cause = "none of its configs works"
+    if not (rows := list(choice.failed.values())):
+        return cause
+    if all(row.status == "crashed" for row in rows):
+        cause += "; they all crash, as they would if a captured tensor held addresses"
+    return f"{cause}; the first: {rows[0].status} ({rows[0].reason})"
 
 
 def _drop_unsafe(choices: Sequence[Choice]) -> None:

@@ -72,7 +72,7 @@ class CrossCheck(Expectation):
                 continue
             try:
                 errors.append(_compare(name, self._pristine[name], expected, tensors[name]))
-                if name in self._updated and expected.is_floating_point():
+                if name in self._updated:
                     _compare_updates(name, self._pristine[name], expected, tensors[name])
             except Failure as failure:
                 if self._config == self._reference_config:
@@ -116,7 +116,7 @@ def _compare_updates(
     name: str, before: torch.Tensor, expected: torch.Tensor, actual: torch.Tensor
 ) -> None:
     """Raises Failure if two changes in place differ, however small they are beside the values."""
-    if not is_numeric(expected.dtype):
+    if not (expected.is_floating_point() and is_numeric(expected.dtype)):
         return
     changed = _changed(before, expected) | _changed(before, actual)
     wide = torch.float64 if expected.dtype == torch.float64 else torch.float32

@@ -132,8 +132,8 @@ def test_a_block_fp8_model_has_tables_for_its_linear_layers(read):
     mlp, shared = [[4608, 7168], [7168, 2304]], [[512, 7168], [7168, 256]]
     assert read(DEEPSEEK, tp=8)["dense"] == attention + mlp + shared
     assert read(DEEPSEEK, "sglang", tp=8)["dense"] == attention + mlp
-    # A quarter of this shared expert is not a whole number of blocks.
     assert read(QWEN_NEXT | BLOCK_FP8, tp=2)["dense"][2:] == [[768, 2048], [2048, 384]]
+    # A quarter of this shared expert is not a whole number of blocks.
     assert read(QWEN_NEXT | BLOCK_FP8, tp=4, ep=4)["dense"][2:] == []
 
 
