@@ -35,6 +35,7 @@ class Card:
     cost: Callable = field(default_factory=lambda: tiles(100, 50, 80))
     space: dict = field(default_factory=lambda: {"TILE": [0, 1, 2]})
     dtypes: tuple = ("fp16",)
+    layouts: tuple = ()
     families: tuple = ("sim",)
     noise: float = 0.002
     """The sigma of each sample's log."""
@@ -44,6 +45,7 @@ class Card:
     skip: Callable = lambda config, shape: None
     suggest: Callable = lambda shape: []
     spills: Callable = lambda config: 0
+    launches: Callable = lambda config: None
     torch_us: Callable = lambda case: 75
     grid_limit: Callable = lambda config, case: False
     compile_s: Callable = lambda config: 0
@@ -94,7 +96,7 @@ class SimulatedRunner:
         family = {
             "space": [self.card.space],
             "default": DONOR,
-            "layouts": [],
+            "layouts": list(self.card.layouts),
             "routes": None,
         }
         family |= {"dtypes": list(self.card.dtypes), "shapes": [{"M": 500}]}
@@ -177,6 +179,7 @@ class SimulatedRunner:
                     10,
                     registers=registers,
                     spills=card.spills(job.donor if arms[a] == TORCH else arms[a]),
+                    launches=None if arms[a] == TORCH else card.launches(arms[a]),
                 )
                 for a in arms
             },

@@ -28,6 +28,26 @@ def test_the_race_does_not_run_finalists_that_trail_clearly(tmp_path, dtypes):
     assert run_finals(tmp_path, dtypes=dtypes) == ({1, 2}, 1)
 
 
+@pytest.mark.parametrize(
+    ("second_us", "dtypes", "outcome"),
+    [
+        (49, ("fp16",), ({1}, 1)),
+        (40, ("fp16",), ({2}, 2)),
+        (49, ("fp16", "fp32"), ({1, 2, 3, 4}, 1)),
+    ],
+)
+def test_finalists_with_the_same_launches_run_once_unless_other_work_sets_them_apart(
+    tmp_path, second_us, dtypes, outcome
+):
+    def cost(tile, case, in_finals):
+        return second_us if tile == 2 else TIMES_US[tile]
+
+    def launches(config):
+        return "same" if config["TILE"] in (1, 2) else str(config)
+
+    assert run_finals(tmp_path, cost, launches=launches, dtypes=dtypes) == outcome
+
+
 @pytest.mark.parametrize("strategy", ["protocol", "exhaustive"])
 def test_other_strategies_run_every_finalist(tmp_path, strategy):
     assert run_finals(tmp_path, strategy=strategy) == ({1, 2, 3, 4}, 1)

@@ -55,7 +55,8 @@ def finals(
 
     If all of an entry's finalists turn out to be invalid, or to lose on the sizes around a
     nearest-M key, the next `count` candidates get their turn. When `racing`, a finalist that
-    trailed in its trials runs only if it may still beat the results of the others.
+    trailed in its trials runs only if it may still beat the results of the others, and finalists
+    that made the same launches run only once.
     """
     ran: dict[EntrySearch, list[tuple[Config, list[Row]]]] = {
         search: [] for search in state.searches
@@ -94,7 +95,10 @@ def finals(
         }
         finalists = yield from _launchable_at_limit(state, finalists)
         for search, configs in finalists.items():
-            waiting[search] = _trailing(search, configs) if racing else []
+            waiting[search] = []
+            if racing and _trials_suffice(search):
+                finalists[search] = _without_duplicates(search, configs, state.rule)
+                waiting[search] = _trailing(search, finalists[search])
         yield from run({s: [c for c in finalists[s] if c not in waiting[s]] for s in finalists})
         state.distrust_remembered()
         while any((late := still_in_contention()).values()):
@@ -109,15 +113,33 @@ def finals(
     return picks
 
 
-def _trailing(search: EntrySearch, configs: Sequence[Config]) -> list[Config]:
-    """The finalists whose trial scores were clearly behind the best one.
+def _trials_suffice(search: EntrySearch) -> bool:
+    """Whether the entry's trials say enough to leave a finalist out.
 
-    Trials run in one dtype, so none trails if the entry has other dtypes that compile to different
-    code.
+    Trials run in one dtype, so they do not if the entry has others that compile to different code.
     """
     dtypes = {case.dtype for case in search.entry.choose}
-    if search.donor_failure or (len(dtypes) > 1 and not dtypes <= _SAME_CODE_DTYPES):
-        return []
+    return not search.donor_failure and (len(dtypes) == 1 or dtypes <= _SAME_CODE_DTYPES)
+
+
+def _without_duplicates(search: EntrySearch, configs: Sequence[Config], rule: Rule) -> list[Config]:
+    """Of the finalists that made the same Triton launches, keeps the one nearest to the donor's.
+
+    Another one stays too if its work outside Triton made it faster by the rule's least gain.
+    """
+    best_kept: dict[tuple[str | None, ...], float] = {}
+    duplicates = []
+    for config in sorted(configs, key=lambda config: _changes_from_donor(search, config)):
+        if all(launches := search.launches.get(key := config_id(config), (None,))):
+            if search.scores[key] < rule.min_gain * best_kept.get(launches, 0.0):
+                duplicates.append(config)
+            else:
+                best_kept[launches] = search.scores[key]
+    return [config for config in configs if config not in duplicates]
+
+
+def _trailing(search: EntrySearch, configs: Sequence[Config]) -> list[Config]:
+    """The finalists whose trial scores were clearly behind the best one."""
     scores = [search.scores.get(config_id(config), 0.0) for config in configs]
     return [
         c for c, own in zip(configs, scores, strict=True) if 0 < own * _CLEAR_LEAD < max(scores)

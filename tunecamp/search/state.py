@@ -97,6 +97,10 @@ class EntrySearch:
     tried: dict[str, Config] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     """The `score` of each config that worked in its trials. Higher is better."""
+    gains: dict[str, list[float]] = field(default_factory=dict)
+    """The gain on each trial case, of each config that was timed against the donor's on all."""
+    launches: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
+    """The hash of those configs' Triton launches on each trial case."""
     unscored: list[str] = field(default_factory=list)
     """The keys of the configs that failed in their trials."""
     failures: Counter[str] = field(default_factory=Counter)
@@ -106,6 +110,11 @@ class EntrySearch:
     def best(self) -> float:
         """The highest score, or 0 if nothing has worked."""
         return max(self.scores.values(), default=0.0)
+
+    def job(self, stage: Stage, case: Case, config: Config, rounds: int) -> Job:
+        """The job that times a config on a case, paired with the donor's config if that works."""
+        donor = None if self.donor_failure else self.entry.donor
+        return Job(stage, self.entry.family, case, config, donor, rounds)
 
 
 def score(rows: Sequence[Row], *, paired: bool) -> float | None:
@@ -119,6 +128,11 @@ def score(rows: Sequence[Row], *, paired: bool) -> float | None:
         for row in (quickest(row) if row.stage == "coarse" else row for row in rows)
     ]
     return geomean(filter(None, values)) if all(values) else None
+
+
+def trial_gains(rows: Sequence[Row]) -> list[float]:
+    """The gain over the donor's config in each of these trials, or 0 where either one failed."""
+    return [row_gain(quickest(row)) or 0.0 for row in rows]
 
 
 def quickest(row: Row) -> Row:
@@ -217,9 +231,7 @@ class SearchState:
 
     def run_trials(self, proposed: Mapping[EntrySearch, Iterable[Config]]) -> SearchStep[None]:
         """Runs a trial of each proposed config that its entry has not tried, and scores it."""
-        fresh = {
-            search: self._without_spillers(search, configs) for search, configs in proposed.items()
-        }
+        fresh = {search: self.worth_trying(search, configs) for search, configs in proposed.items()}
         results = yield from self.measure("coarse", fresh, lambda s: s.trial_cases, TRIAL_ROUNDS)
         for search, by_config in results.items():
             search.tried |= {i: c for c in fresh[search] if (i := config_id(c)) in by_config}
@@ -227,14 +239,20 @@ class SearchState:
                 complete = len(rows) == len(search.trial_cases)
                 if complete and (value := score(rows, paired=not search.donor_failure)):
                     search.scores[key] = value
+                    if not search.donor_failure:
+                        search.gains[key] = trial_gains(rows)
+                        search.launches[key] = tuple(row.launches for row in rows)
                 elif complete:
                     search.unscored.append(key)
-            best = search.best
             for key, rows in by_config.items():
-                spills = max(row.spills or 0 for row in rows)
-                if spills > _MANY_SPILLS and search.scores.get(key, best) < best / 2:
-                    self._spilling.add(key)
+                self.note_spills(search, key, rows)
         self._spilling -= {config_id(c) for s in self.searches for c in self.ranked(s)[:1]}
+
+    def note_spills(self, search: EntrySearch, key: str, rows: Sequence[Row]) -> None:
+        """Bars a config from further trials if it spilled in these, and scored far behind."""
+        spills = max(row.spills or 0 for row in rows)
+        if spills > _MANY_SPILLS and search.scores.get(key, math.inf) < search.best / 2:
+            self._spilling.add(key)
 
     def measure(
         self,
@@ -248,7 +266,7 @@ class SearchState:
         Returns the rows by entry and config key, in the order of the cases.
         """
         jobs = [
-            (search, Job(stage, self.family.name, case, config, _working_donor(search), rounds))
+            (search, search.job(stage, case, config, rounds))
             for search, its_configs in configs.items()
             # The jobs of one case are adjacent, so that they share its reference result.
             for case in cases(search)
@@ -279,6 +297,21 @@ class SearchState:
         """Those of the configs that the entry has not tried yet and is allowed to try."""
         by_id = {config_id(config): config for config in configs}
         return self.allowed(search, self.not_ruled_out(search, by_id).values())
+
+    def worth_trying(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
+        """The untried configs, less those that spilled registers and lost badly on another shape.
+
+        Spills depend on the tile and not on the shape, so one such loss is enough. The configs that
+        are left out are marked as tried.
+        """
+        kept = []
+        for config in self.untried(search, configs):
+            if config_id(config) in self._spilling and not search.donor_failure:
+                self.skipped["it spilled, and lost by 2× on another shape"] += 1
+                search.tried[config_id(config)] = config
+            else:
+                kept.append(config)
+        return kept
 
     def not_ruled_out(self, search: EntrySearch, by_id: Mapping[str, Config]) -> dict[str, Config]:
         """The same as `untried`, but by key, and without putting new questions to the family."""
@@ -387,21 +420,6 @@ class SearchState:
         """
         return self._unsafe_where_allowed if search.entry.pinned else self._unsafe
 
-    def _without_spillers(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:
-        """The untried configs, less those that spilled registers and lost badly on another shape.
-
-        Spills depend on the tile and not on the shape, so one such loss is enough. The configs that
-        are left out are marked as tried.
-        """
-        kept = []
-        for config in self.untried(search, configs):
-            if config_id(config) in self._spilling and not search.donor_failure:
-                self.skipped["it spilled, and lost by 2× on another shape"] += 1
-                search.tried[config_id(config)] = config
-            else:
-                kept.append(config)
-        return kept
-
     def _note_unsafe(self, case: Case | None, row: Row) -> None:
         """Notes whether the row's config or its donor's was unsafe.
 
@@ -433,7 +451,3 @@ def _trial_cases(entry: PlannedEntry) -> list[Case]:
     for case in entry.choose[:1] if entry.section == NEAREST else entry.choose:
         first.setdefault((case.problem.shape.key, case.layout), case)
     return list(first.values())
-
-
-def _working_donor(search: EntrySearch) -> Config | None:
-    return None if search.donor_failure else search.entry.donor

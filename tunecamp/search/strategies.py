@@ -12,13 +12,14 @@ from typing import TypeAlias
 from tunecamp.family import Config
 from tunecamp.jobs import config_id
 from tunecamp.search.budget import Budget
+from tunecamp.search.early_stopping import run_trials_stopping_early
 from tunecamp.search.promising import most_promising
 from tunecamp.search.state import EntrySearch, SearchState, SearchStep
 from tunecamp.settings import Search
 
 Candidates: TypeAlias = dict[EntrySearch, list[Config]]
 
-SEARCH_VERSION = 2
+SEARCH_VERSION = 3
 """This goes up whenever a strategy would ask for other trials than before, given the same rows."""
 SIMILAR_ENTRIES = 3
 """An entry tries the leaders of this many entries with similar shapes."""
@@ -97,7 +98,7 @@ def _refine(
             else:
                 proposed[search] = _borrowed(state, search) + state.untried(search, named)[:count]
             compiled.update(map(config_id, proposed[search]))
-        yield from state.run_trials(proposed)
+        yield from run_trials_stopping_early(state, proposed)
 
 
 def climb(state: SearchState, settings: Search) -> SearchStep[Candidates]:
