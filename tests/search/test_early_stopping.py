@@ -46,3 +46,47 @@ def test_sweeping_again_measures_nothing(tmp_path, times_us):
     simulation = sweep(tmp_path, times_us)[0]
     before = len(simulation.card.jobs)
     assert len(simulation.sweep().card.jobs) == before
+
+
+def sweep_with(folder, cost, tiles, table=("M=100",), more="", **card):
+    """Returns the tiles that the pins picked. Tiles 1 to 3 are suggested."""
+    card = Card(
+        lambda config, case, stack: cost(config["TILE"], case),
+        {"TILE": list(range(tiles))},
+        layouts=("first", "second"),
+        suggest=lambda shape: [{"TILE": tile} for tile in (1, 2, 3)],
+        **card,
+    )
+    pins = {"shapes": dict.fromkeys(table, DONOR)}
+    state = Simulation(folder, card, pins, more).sweep().records.state
+    return [[config["TILE"] for config in state.pick(e).candidates] for e in state.entries]
+
+
+def test_stopped_configs_do_not_take_the_place_of_a_measured_finalist(tmp_path):
+    def cost(tile, case):
+        if (tile, case.dtype) == (1, "bf16"):
+            return "wrong_result"
+        times_us = {0: (100, 100), 1: (60, 20), 2: (70, 70), 3: (95, 95)}.get(tile, (110, 110))
+        return times_us[case.layout == "second"]
+
+    assert sweep_with(tmp_path, cost, 12, dtypes=("fp16", "bf16")) == [[2]]
+
+
+def test_a_config_that_spills_and_is_stopped_on_one_entry_can_win_another(tmp_path):
+    def cost(tile, case):
+        return (100, 50, 70, 80, 400 if case.m == 100 else 20)[tile]
+
+    def spills(config):
+        return 64 * (config["TILE"] == 4)
+
+    assert sweep_with(tmp_path, cost, 5, ("M=100", "M=1000"), spills=spills) == [[1], [4]]
+
+
+def test_stopped_configs_show_that_the_launch_does_pass_the_config_on(tmp_path):
+    def cost(tile, case):
+        return 100 if tile < 4 else 150
+
+    def launches(config):
+        return "same" if config["TILE"] < 4 else str(config)
+
+    assert sweep_with(tmp_path, cost, 6, more="[search]\nfinalists = 3", launches=launches) == [[]]

@@ -9,6 +9,11 @@ from simulation import DONOR, Card, Simulation
 TIMES_US = (100, 50, 51, 60, 110)
 
 
+def two_alike(config):
+    """The hash of a config's launches, which is the same for the tiles 1 and 2."""
+    return "same" if config["TILE"] in (1, 2) else str(config)
+
+
 def run_finals(folder, cost=lambda tile, case, in_finals: TIMES_US[tile], strategy="race", **card):
     """Sweeps one pin, and returns the tiles that ran in the finals and the tile that won."""
 
@@ -42,10 +47,24 @@ def test_finalists_with_the_same_launches_run_once_unless_other_work_sets_them_a
     def cost(tile, case, in_finals):
         return second_us if tile == 2 else TIMES_US[tile]
 
-    def launches(config):
-        return "same" if config["TILE"] in (1, 2) else str(config)
+    assert run_finals(tmp_path, cost, launches=two_alike, dtypes=dtypes) == outcome
 
-    assert run_finals(tmp_path, cost, launches=launches, dtypes=dtypes) == outcome
+
+def test_a_duplicate_runs_when_the_finalist_that_stood_for_it_fails(tmp_path):
+    def cost(tile, case, in_finals):
+        return "launch_error" if in_finals and tile == 1 else TIMES_US[tile]
+
+    assert run_finals(tmp_path, cost, launches=two_alike)[1] == 2
+
+
+def test_the_same_launches_at_a_nearest_m_key_say_nothing_of_its_other_sizes(tmp_path):
+    times_us = {100: (100, 50, 50), 80: (100, 120, 60)}
+    card = Card(lambda config, case, stack: times_us[case.m][config["TILE"]], launches=two_alike)
+    (tmp_path / "shapes.json").write_text('[{"M": 80}]')
+    state = (
+        Simulation(tmp_path, card, {"100": DONOR}, 'shapes = "shapes.json"').sweep().records.state
+    )
+    assert state.pick(state.entries[0]).candidates == [{"TILE": 2}]
 
 
 @pytest.mark.parametrize("strategy", ["protocol", "exhaustive"])

@@ -26,7 +26,7 @@ class Toy(TableFormat):
     folders = ("toys",)
 
     def parse_path(self, parts):
-        if match := re.fullmatch(r"toys/(\\w+)\\.(\\w+)\\.json", "/".join(parts[-2:])):
+        if match := re.fullmatch(r"toys/(\\w+)\\.([\\w-]+)\\.json", "/".join(parts[-2:])):
             return TableName(match[0], self.name, arch=match[2], family=match[1], kernel=match[1])
 
     def path_for(self, name, arch, device, triton_version):

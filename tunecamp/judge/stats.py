@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from tunecamp.store.row import Row
 
 CONFIDENCE = 0.95
+_TIE_SIGMAS = 2.5
 
 geomean = statistics.geometric_mean
 
@@ -46,6 +47,11 @@ def standard_error(row: Row) -> float:
     # 1.4826 scales a median absolute deviation to a normal distribution's sigma.
     sigma = 1.4826 * statistics.median(abs(ratio - centre) for ratio in ratios)
     return sigma / math.sqrt(len(ratios))
+
+
+def tie_margin(error: float, other_error: float) -> float:
+    """How far apart noise alone may put two log gains that have these standard errors."""
+    return _TIE_SIGMAS * math.hypot(error, other_error)
 
 
 def interval(gains: Sequence[float], noise_p95: float | None) -> tuple[float, float] | None:

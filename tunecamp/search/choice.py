@@ -17,7 +17,7 @@ from tunecamp.errors import first_few
 from tunecamp.family import Config
 from tunecamp.jobs import UNSAFE, Job, Key, Stage, config_id
 from tunecamp.judge.evidence import unsafe_arms
-from tunecamp.judge.stats import row_gain, standard_error
+from tunecamp.judge.stats import row_gain, standard_error, tie_margin
 from tunecamp.notes import Note, NoteKind
 from tunecamp.render.text import config_text, counted
 from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, quickest, together
@@ -26,7 +26,6 @@ from tunecamp.store.state import PlannedEntry
 
 _FINALIST_MARGIN = 1.08
 """Every config whose trial was within this factor of the best is a finalist, since it may tie."""
-_TIE_SIGMAS = 2.5
 _LEAST_TIE = 0.01
 """One process's rounds do not show how times vary between processes, so this much always ties."""
 _MOST_TIE = 0.05
@@ -272,8 +271,7 @@ def _pick(choice: Choice, finals: Sequence[tuple[Config, Row]]) -> None:
     tied = [
         config
         for config, log_gain, error in results
-        if best - log_gain
-        <= max(_LEAST_TIE, min(_MOST_TIE, _TIE_SIGMAS * math.hypot(error, best_error)))
+        if best - log_gain <= max(_LEAST_TIE, min(_MOST_TIE, tie_margin(error, best_error)))
     ]
     choice.config = tied[0]
     agree = f"{len(choice.agreeing)} of {counted(len(choice.entry.listed), 'listed config')} agree"

@@ -1,4 +1,4 @@
-"""Stops a config's trials after half of its entry's cases, if it can no longer become the leader.
+"""Stops a config's trials after half of its entry's cases, if it is unlikely to become the leader.
 
 A bucket is tried on several shapes, and an entry may serve several layouts. Most configs that lose
 show it on the first of them, and each further case would cost a timing and often a compile.
@@ -11,6 +11,7 @@ from tunecamp.family import Config
 from tunecamp.jobs import Job, config_id
 from tunecamp.judge.stats import geomean
 from tunecamp.search.state import TRIAL_ROUNDS, EntrySearch, SearchState, SearchStep, trial_gains
+from tunecamp.store.row import Row
 
 _LEAST_KNOWN = 3
 """With fewer complete trials than this, too little is known of what is possible on a case."""
@@ -21,23 +22,27 @@ _HOPED_FOR = 1.05
 def run_trials_stopping_early(
     state: SearchState, proposed: Mapping[EntrySearch, Iterable[Config]]
 ) -> SearchStep[None]:
-    """Does the work of `SearchState.run_trials`, and gives a stopped config an estimated score."""
+    """Does the work of `SearchState.run_trials`. A stopped config gets an estimate, not a score."""
     fresh = {search: state.worth_trying(search, configs) for search, configs in proposed.items()}
     early = {
         (search, config_id(config)): _first_jobs(search, config)
         for search, configs in fresh.items()
         for config in configs
     }
+    stopped: dict[EntrySearch, dict[str, list[Row]]] = {}
     if any(len(jobs) < len(search.trial_cases) for (search, _), jobs in early.items()):
         # The jobs of one case are adjacent, so that they share its reference result.
         rows_by_key = yield sorted(chain(*early.values()), key=lambda job: job.case.id)
         for (search, key), jobs in early.items():
             rows = [rows_by_key[job.key] for job in jobs]
             if estimate := _losing_score(state, search, trial_gains(rows)):
-                search.tried[key], search.scores[key] = jobs[0].config, estimate
-                state.note_spills(search, key, rows)
+                search.tried[key], search.estimates[key] = jobs[0].config, estimate
+                stopped.setdefault(search, {})[key] = rows
+                for job, row in zip(jobs, rows, strict=True):
+                    state.same_launches.add(search.entry.id, job.config, job.donor, row)
     # The rows of the first jobs are stored, so they are not measured again.
     yield from state.run_trials(fresh)
+    state.note_spills(stopped)
 
 
 def _first_jobs(search: EntrySearch, config: Config) -> list[Job]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tunecamp.family import Config
 from tunecamp.jobs import Job, config_id
-from tunecamp.judge.stats import row_gain, standard_error
+from tunecamp.judge.stats import row_gain, standard_error, tie_margin
 from tunecamp.judge.vote import may_vote
 from tunecamp.search.same_launches import SAME_AS_DONOR, runs_as_donor
 from tunecamp.search.state import EntrySearch, SearchState, SearchStep, score
@@ -26,7 +26,6 @@ _CLEAR_LEAD = 1.05
 """A finalist trails if the best trial score is over this many times its own."""
 _NOISE_SIGMAS = 4
 _SAME_CODE_DTYPES = {"fp16", "bf16"}
-_TIE_SIGMAS = 2.5
 _LEAST_TIE = 0.003
 
 
@@ -55,8 +54,8 @@ def finals(
 
     If all of an entry's finalists turn out to be invalid, or to lose on the sizes around a
     nearest-M key, the next `count` candidates get their turn. When `racing`, a finalist that
-    trailed in its trials runs only if it may still beat the results of the others, and finalists
-    that made the same launches run only once.
+    trailed in its trials runs only if it may still beat the results of the others, and one that
+    made the same launches as another runs only if that other fails.
     """
     ran: dict[EntrySearch, list[tuple[Config, list[Row]]]] = {
         search: [] for search in state.searches
@@ -79,12 +78,14 @@ def finals(
 
     def still_in_contention() -> Candidates:
         """The waiting finalists that may still beat the results so far."""
-        trailing = {s: [c for c in each if state.trusts(s, c)] for s, each in waiting.items()}
-        return {
-            s: _in_contention(s, each, trusted_results(s), rounds)
-            for s, each in trailing.items()
-            if each
-        }
+        late: Candidates = {}
+        for search, configs in waiting.items():
+            if trusted := [config for config in configs if state.trusts(search, config)]:
+                results = trusted_results(search)
+                hopeful = _in_contention(search, trusted, results, rounds)
+                needless = _duplicates(search, hopeful + [r.config for r in results], state.rule)
+                late[search] = [config for config in hopeful if config not in needless]
+        return late
 
     for group in range(_MOST_GROUPS):
         turn = slice(group * count, (group + 1) * count)
@@ -95,10 +96,8 @@ def finals(
         }
         finalists = yield from _launchable_at_limit(state, finalists)
         for search, configs in finalists.items():
-            waiting[search] = []
-            if racing and _trials_suffice(search):
-                finalists[search] = _without_duplicates(search, configs, state.rule)
-                waiting[search] = _trailing(search, finalists[search])
+            held = _trailing(search, configs) + _duplicates(search, configs, state.rule)
+            waiting[search] = [config for config in configs if racing and config in held]
         yield from run({s: [c for c in finalists[s] if c not in waiting[s]] for s in finalists})
         state.distrust_remembered()
         while any((late := still_in_contention()).values()):
@@ -122,11 +121,14 @@ def _trials_suffice(search: EntrySearch) -> bool:
     return not search.donor_failure and (len(dtypes) == 1 or dtypes <= _SAME_CODE_DTYPES)
 
 
-def _without_duplicates(search: EntrySearch, configs: Sequence[Config], rule: Rule) -> list[Config]:
-    """Of the finalists that made the same Triton launches, keeps the one nearest to the donor's.
+def _duplicates(search: EntrySearch, configs: Sequence[Config], rule: Rule) -> list[Config]:
+    """The configs that made the same Triton launches as another that is nearer to the donor's.
 
-    Another one stays too if its work outside Triton made it faster by the rule's least gain.
+    One whose work outside Triton made it faster by the rule's least gain does not count. A
+    nearest-M entry has none, since its trials do not show the launches on its other sizes.
     """
+    if not _trials_suffice(search) or search.entry.section == NEAREST:
+        return []
     best_kept: dict[tuple[str | None, ...], float] = {}
     duplicates = []
     for config in sorted(configs, key=lambda config: _changes_from_donor(search, config)):
@@ -135,11 +137,13 @@ def _without_duplicates(search: EntrySearch, configs: Sequence[Config], rule: Ru
                 duplicates.append(config)
             else:
                 best_kept[launches] = search.scores[key]
-    return [config for config in configs if config not in duplicates]
+    return duplicates
 
 
 def _trailing(search: EntrySearch, configs: Sequence[Config]) -> list[Config]:
     """The finalists whose trial scores were clearly behind the best one."""
+    if not _trials_suffice(search):
+        return []
     scores = [search.scores.get(config_id(config), 0.0) for config in configs]
     return [
         c for c, own in zip(configs, scores, strict=True) if 0 < own * _CLEAR_LEAD < max(scores)
@@ -281,5 +285,5 @@ def _why_no_candidate(search: EntrySearch) -> str:
 
 def _too_close(best: _FinalResult, other: _FinalResult) -> bool:
     """Whether the difference between two scores is within their noise."""
-    margin = max(_LEAST_TIE, _TIE_SIGMAS * math.hypot(best.error, other.error))
+    margin = max(_LEAST_TIE, tie_margin(best.error, other.error))
     return math.log(best.score / other.score) <= margin

@@ -66,7 +66,7 @@ def most_promising(
 def _best_first(state: SearchState, search: EntrySearch) -> dict[str, float]:
     """The scores of the donor's config and of the entry's trials, with 0 for those that failed."""
     scores = {key: search.scores[key] for key in state.ranked_keys(search)}
-    scores |= dict.fromkeys(search.unscored, 0.0)
+    scores |= search.estimates | dict.fromkeys(search.unscored, 0.0)
     scores[config_id(search.entry.donor)] = 0.0 if search.donor_failure else 1.0
     return dict(sorted(scores.items(), key=lambda item: -item[1])[:_MOST_MODELLED])
 

@@ -97,6 +97,8 @@ class EntrySearch:
     tried: dict[str, Config] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     """The `score` of each config that worked in its trials. Higher is better."""
+    estimates: dict[str, float] = field(default_factory=dict)
+    """A guess at the score of each config whose trials were stopped early. It cannot be picked."""
     gains: dict[str, list[float]] = field(default_factory=dict)
     """The gain on each trial case, of each config that was timed against the donor's on all."""
     launches: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
@@ -244,15 +246,17 @@ class SearchState:
                         search.launches[key] = tuple(row.launches for row in rows)
                 elif complete:
                     search.unscored.append(key)
-            for key, rows in by_config.items():
-                self.note_spills(search, key, rows)
-        self._spilling -= {config_id(c) for s in self.searches for c in self.ranked(s)[:1]}
+        self.note_spills(results)
 
-    def note_spills(self, search: EntrySearch, key: str, rows: Sequence[Row]) -> None:
-        """Bars a config from further trials if it spilled in these, and scored far behind."""
-        spills = max(row.spills or 0 for row in rows)
-        if spills > _MANY_SPILLS and search.scores.get(key, math.inf) < search.best / 2:
-            self._spilling.add(key)
+    def note_spills(self, trials: Mapping[EntrySearch, Mapping[str, Sequence[Row]]]) -> None:
+        """Stops trying the configs that spilled and lost badly here, unless they lead an entry."""
+        for search, by_config in trials.items():
+            best = search.best
+            for key, rows in by_config.items():
+                own = search.scores.get(key) or search.estimates.get(key, best)
+                if max(row.spills or 0 for row in rows) > _MANY_SPILLS and own < best / 2:
+                    self._spilling.add(key)
+        self._spilling -= {config_id(c) for s in self.searches for c in self.ranked(s)[:1]}
 
     def measure(
         self,
@@ -291,6 +295,7 @@ class SearchState:
                     f"the donor's config: {row.donor_status} ({row.donor_reason})"
                 )
                 search.scores = dict.fromkeys(search.scores, math.ulp(1.0))
+                search.estimates = {}
         return results
 
     def untried(self, search: EntrySearch, configs: Iterable[Config]) -> list[Config]:

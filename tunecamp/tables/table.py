@@ -175,8 +175,7 @@ class Table:
         found = next((f for f in candidates if f.matches(self.name, self.document.value)), None)
         if found is None:
             raise NoEntries(
-                f"{self.document.source}: no entries: no top-level key is 'shapes', "
-                "'M_LEQ_<n>', 'any' or, for vLLM and SGLang, a number.",
+                f"{self.document.source}: no entries: no top-level key is {named.entry_keys}.",
                 "Check that this is a table of configs, and the spelling of its keys.",
             )
         return found

@@ -116,7 +116,7 @@ def test_keys_of_other_values_stay_apart():
 def served(monkeypatch, tuner, warps, captured, device=None, **changes):
     """The tuner under tables that have `warps` and came from `captured`, and its warnings."""
     monkeypatch.setattr(kernels, "address_of", lambda kernel: "a:b")
-    key, parts = tuners.table_key(tuner, tuners.quick_key(tuner, CALL.named(tuner)))
+    key, parts = tuners.table_key(tuner, tuners.raw_key(tuner, CALL.named(tuner)))
     configs = {key: {"num_warps": warps, "num_stages": 3}}
     hashes = [tuners.list_hash(captured)]
     table = KernelTable(source_of(tuner), configs, {key: parts}, {}, hashes, set())

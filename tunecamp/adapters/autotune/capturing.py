@@ -160,17 +160,17 @@ class TunerCapture(_KernelCapture):
         tuner, call = self._kernel, KernelCall(args, kwargs)
         if len(tuner.configs) < 2:
             return tuners.run_unchanged(tuner, call)
-        quick = tuners.quick_key(tuner, call.named(tuner))
-        self.record(quick, call)
+        raw_key = tuners.raw_key(tuner, call.named(tuner))
+        self.record(raw_key, call)
         with launching_from_tuner():
-            if twin := self._forced.get(quick):
-                tuner.best_config = twin.configs[0]
-                return twin.run(*args, **kwargs)
+            if forced := self._forced.get(raw_key):
+                tuner.best_config = forced.configs[0]
+                return forced.run(*args, **kwargs)
             configs = tuners.allowed(tuner, call)
-            self._forced[quick], result = tuners.run_first_usable(tuner, configs, call)
+            self._forced[raw_key], result = tuners.run_first_usable(tuner, configs, call)
             return result
 
-    def record(self, quick: tuple[Any, ...], call: KernelCall) -> None:
+    def record(self, raw_key: tuple[Any, ...], call: KernelCall) -> None:
         """Counts a call that is about to be made, and saves it if it is new or much larger."""
         import torch
 
@@ -180,9 +180,9 @@ class TunerCapture(_KernelCapture):
             tensors = [each for each in named.values() if isinstance(each, torch.Tensor)]
             if call.kwargs.get("warmup") or any(tensor.is_meta for tensor in tensors):
                 return
-            if quick not in self._calls:
-                self._calls[quick] = self._describe(quick)
-            bare, counts = self._calls[quick], recorder.log.counts
+            if raw_key not in self._calls:
+                self._calls[raw_key] = self._describe(raw_key)
+            bare, counts = self._calls[raw_key], recorder.log.counts
             counts[f"{bare.table} {bare.key}"] = counts.get(f"{bare.table} {bare.key}", 0) + 1
             # A program often begins with a small call to warm up, which is not the one to tune for.
             size_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
@@ -199,9 +199,9 @@ class TunerCapture(_KernelCapture):
     def _has_inner_heuristics(self) -> bool:
         return any(isinstance(link, Heuristics) for link in kernels.chain(self._kernel))
 
-    def _describe(self, quick: tuple[Any, ...]) -> CapturedCall:
+    def _describe(self, raw_key: tuple[Any, ...]) -> CapturedCall:
         address, problem = self._place
-        key, parts = tuners.table_key(self._kernel, quick)
+        key, parts = tuners.table_key(self._kernel, raw_key)
         table = kernels.table_name(address)
         return CapturedCall(address, table, self._source, key, parts, problem=problem)
 

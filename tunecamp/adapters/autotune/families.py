@@ -118,19 +118,19 @@ class CapturedKernel(CrossChecked):
         if (trial := self._trials[captured.key].get(text)) is None:
             raise Unsupported("the library does not allow it for this key")
         call = arguments.decode(captured.arguments, tensors, trial["grid"])
-        if (twin := self._forced.get((captured.key, text))) is None:
+        if (forced := self._forced.get((captured.key, text))) is None:
             found = tuners.rebuilt(tuner, trial["config"], call)
-            twin = self._forced[captured.key, text] = tuners.forced(tuner, found)
+            forced = self._forced[captured.key, text] = tuners.forced(tuner, found)
         # Timing repeats the call, which must start from the same values every time.
         for name in tuner.restore_value:
             if name in tensors:
                 tensors[name].copy_(tensors[_ORIGINAL.format(name)])
         with library_messages_withheld():
-            tuners.reset(tuner, twin.configs[0], call)
-            twin.run(*call.args, **call.kwargs)
+            tuners.reset(tuner, forced.configs[0], call)
+            forced.run(*call.args, **call.kwargs)
         # Otherwise one config would be checked and timed under the names of all the others.
-        ran = getattr(twin, "best_config", twin.configs[0])
-        if ran is not twin.configs[0] and ran != twin.configs[0]:
+        ran = getattr(forced, "best_config", forced.configs[0])
+        if ran is not forced.configs[0] and ran != forced.configs[0]:
             raise Unsupported("the library's tuner launches another config in its place")
 
     def _call(self, shape: Shape) -> CapturedCall:

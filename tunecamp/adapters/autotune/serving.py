@@ -87,11 +87,11 @@ class _ServedTuner:
             return type(tuner).run(tuner, *args, **kwargs)
         if self._has_mixed_cards and (card := cards.name(self._function)) != self._card:
             return self._on_card(card).run(*args, **kwargs)
-        quick = tuners.quick_key(tuner, dict(zip(tuner.arg_names, args, strict=False), **kwargs))
-        if (twin := self._hits.get(quick)) is None:
-            return self._run_other(quick, KernelCall(args, kwargs))
-        tuner.best_config = twin.configs[0]  # Some libraries read it after the call.
-        return twin.run(*args, **kwargs)
+        raw_key = tuners.raw_key(tuner, dict(zip(tuner.arg_names, args, strict=False), **kwargs))
+        if (forced := self._hits.get(raw_key)) is None:
+            return self._run_other(raw_key, KernelCall(args, kwargs))
+        tuner.best_config = forced.configs[0]  # Some libraries read it after the call.
+        return forced.run(*args, **kwargs)
 
     @cached_property
     def _function(self) -> Any:
@@ -104,7 +104,7 @@ class _ServedTuner:
 
     @cached_property
     def _has_mixed_cards(self) -> bool:
-        """Whether the process sees several models of GPU. Only then does each call ask for its."""
+        """Whether the process sees several models of GPU, so that each call must ask which."""
         if self._card is None:
             return False
         gpus = triton.runtime.driver.active.get_device_interface()
@@ -117,39 +117,42 @@ class _ServedTuner:
             )
         return self._on_other_cards[card]
 
-    def _run_other(self, quick: tuple[Any, ...], call: KernelCall) -> Any:
+    def _run_other(self, raw_key: tuple[Any, ...], call: KernelCall) -> Any:
         """Makes the first call of a key, or any call of one that misses."""
         tuner = self._tuner
-        if quick not in self._missed:
-            key, parts = tuners.table_key(tuner, quick)
+        if raw_key not in self._missed:
+            key, parts = tuners.table_key(tuner, raw_key)
             try:
                 config = self._look_up(key, call)
             except _Miss as miss:
                 if isinstance(miss, _Pruned):
-                    self._by_sizes[quick] = {}
-                self._record(quick, call)
-                return self._run_first_miss(miss, quick, parts, call)
-            self._hits[quick], result = tuners.run_first_usable(tuner, [config], call)
+                    self._by_sizes[raw_key] = {}
+                self._record(raw_key, call)
+                return self._run_first_miss(miss, raw_key, parts, call)
+            self._hits[raw_key], result = tuners.run_first_usable(tuner, [config], call)
             return result
-        if (twin := self._allowed_after_all(quick, call)) is None:
-            self._record(quick, call)
-            if (twin := self._missed[quick]) is None:
+        if (forced := self._allowed_after_all(raw_key, call)) is None:
+            self._record(raw_key, call)
+            if (forced := self._missed[raw_key]) is None:
                 return tuners.run_unchanged(tuner, call)
-        tuner.best_config = twin.configs[0]
-        return twin.run(*call.args, **call.kwargs)
+        tuner.best_config = forced.configs[0]
+        return forced.run(*call.args, **call.kwargs)
 
-    def _allowed_after_all(self, quick: tuple[Any, ...], call: KernelCall) -> Any:
-        """The forced tuner of an entry that was pruned before, if this call is allowed it."""
-        if (twins := self._by_sizes.get(quick)) is None:
+    def _allowed_after_all(self, raw_key: tuple[Any, ...], call: KernelCall) -> Any:
+        """Returns a tuner that runs the table's config, or None if the library prunes that config.
+
+        It is asked only about keys whose first call pruned it, since other sizes may allow it.
+        """
+        if (forced_tuners := self._by_sizes.get(raw_key)) is None:
             return None
         values = call.named(self._tuner).values()
         sizes = tuple(v if isinstance(v, int) else (*getattr(v, "shape", ()),) for v in values)
-        if sizes not in twins:
-            twins[sizes] = None
+        if sizes not in forced_tuners:
+            forced_tuners[sizes] = None
             with suppress(_Miss):
-                config = self._look_up(tuners.table_key(self._tuner, quick)[0], call)
-                twins[sizes] = tuners.forced(self._tuner, config)
-        return twins[sizes]
+                config = self._look_up(tuners.table_key(self._tuner, raw_key)[0], call)
+                forced_tuners[sizes] = tuners.forced(self._tuner, config)
+        return forced_tuners[sizes]
 
     def _look_up(self, key: str, call: KernelCall) -> TritonConfig:
         table = self._table
@@ -206,7 +209,7 @@ class _ServedTuner:
         ]
 
     def _run_first_miss(
-        self, miss: _Miss, quick: tuple[Any, ...], parts: Mapping[str, Any], call: KernelCall
+        self, miss: _Miss, raw_key: tuple[Any, ...], parts: Mapping[str, Any], call: KernelCall
     ) -> Any:
         tuner = self._tuner
         cause = (
@@ -221,11 +224,11 @@ class _ServedTuner:
         if self._on_miss == "nearest" and "_table" in vars(self):
             near = self._usable(self._table.nearest(parts), call)
         if near:
-            self._missed[quick], result = tuners.run_first_usable(tuner, near, call)
+            self._missed[raw_key], result = tuners.run_first_usable(tuner, near, call)
             return result
         later = " Later misses are not reported." if miss.kind == "key" else ""
         self._warn_once(miss.kind, f"{cause} The library's own autotuner takes over.{later}")
-        self._missed[quick] = None
+        self._missed[raw_key] = None
         try:
             return self._tune(call)
         except Exception as error:
@@ -235,7 +238,7 @@ class _ServedTuner:
             failure = type(error).__name__
         # An error that has nothing to do with timing is raised again here.
         configs = tuners.allowed(tuner, call)
-        self._missed[quick], result = tuners.run_first_usable(tuner, configs, call)
+        self._missed[raw_key], result = tuners.run_first_usable(tuner, configs, call)
         self._warn_once(
             "interpreter",
             f"The library's autotuner cannot time configs under {_INTERPRETER} ({failure}), so a "
@@ -252,9 +255,9 @@ class _ServedTuner:
         with launching_from_tuner():  # The configs that it only times need no warming.
             return tuners.run_unchanged(self._tuner, call)
 
-    def _record(self, quick: tuple[Any, ...], call: KernelCall) -> None:
+    def _record(self, raw_key: tuple[Any, ...], call: KernelCall) -> None:
         if self._misses:
-            self._capture.record(quick, call)
+            self._capture.record(raw_key, call)
 
     @cached_property
     def _capture(self) -> TunerCapture:

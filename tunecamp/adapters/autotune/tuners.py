@@ -68,16 +68,16 @@ def run_unchanged(tuner: Any, call: KernelCall) -> Any:
 
 def forced(tuner: Any, *configs: TritonConfig) -> Any:
     """A copy of the tuner that lists only these configs."""
-    twin = copy.copy(tuner)
-    vars(twin).pop("run", None)
-    vars(twin).pop("best_config", None)
-    twin.configs, twin.is_forced = list(configs), True
+    restricted = copy.copy(tuner)
+    vars(restricted).pop("run", None)
+    vars(restricted).pop("best_config", None)
+    restricted.configs, restricted.is_forced = list(configs), True
     # A subclass's own `run` may look in its cache, and time the configs, even if there is only one.
-    if isinstance(getattr(twin, "cache", None), dict):
-        twin.cache = copy.copy(twin.cache)
-        twin.cache.clear()
-    twin._bench = lambda *_, **__: [0.0, 0.0, 0.0]
-    return twin
+    if isinstance(getattr(restricted, "cache", None), dict):
+        restricted.cache = copy.copy(restricted.cache)
+        restricted.cache.clear()
+    restricted._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    return restricted
 
 
 def run_first_usable(
@@ -88,10 +88,10 @@ def run_first_usable(
     Returns the forced tuner for the key's later calls, and the result of this one.
     """
     for config in configs:
-        twin, tuner.best_config = forced(tuner, config), config
+        restricted, tuner.best_config = forced(tuner, config), config
         reset(tuner, config, call)
         try:
-            return twin, twin.run(*call.args, **call.kwargs)
+            return restricted, restricted.run(*call.args, **call.kwargs)
         except _UNUSABLE:
             if config is configs[-1]:
                 raise
@@ -104,7 +104,7 @@ def reset(tuner: Any, config: TritonConfig, call: KernelCall) -> None:
         tuner.pre_hook({**call.named(tuner), **config.all_kwargs()}, reset_only=True)
 
 
-def quick_key(tuner: Any, named: dict[str, Any]) -> tuple[Any, ...]:
+def raw_key(tuner: Any, named: dict[str, Any]) -> tuple[Any, ...]:
     """What a call is tuned by: the values of the tuner's key, and then each argument's dtype.
 
     This runs in every launch that is served, in place of the slower key of Triton's own.
@@ -122,13 +122,13 @@ def quick_key(tuner: Any, named: dict[str, Any]) -> tuple[Any, ...]:
     ]
 
 
-def table_key(tuner: Any, quick: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
-    """The key under which tables hold a `quick_key`, and its parts as JSON data.
+def table_key(tuner: Any, raw_key: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
+    """The key under which tables hold a `raw_key`, and its parts as JSON data.
 
     A table's key can hold only whole numbers, so it ends with a hash of all the parts.
     """
-    values = {name: _key_value(value) for name, value in zip(tuner.keys, quick, strict=False)}
-    dtypes = zip(tuner.arg_names, quick[len(tuner.keys) :], strict=True)
+    values = {name: _key_value(value) for name, value in zip(tuner.keys, raw_key, strict=False)}
+    dtypes = zip(tuner.arg_names, raw_key[len(tuner.keys) :], strict=True)
     parts = {"values": values, "dtypes": {name: str(dtype) for name, dtype in dtypes if dtype}}
     sizes = {
         name: value
@@ -182,9 +182,9 @@ def _hash_of(data: object) -> str:
 
 def allowed(tuner: Any, call: KernelCall) -> list[TritonConfig]:
     """The listed configs that the library's own pruning allows for this call, in their order."""
-    twin = forced(tuner, *tuner.configs)
-    twin.nargs = dict(zip(tuner.arg_names, call.args, strict=False))
-    kept = list(twin.prune_configs(dict(call.kwargs)))
+    restricted = forced(tuner, *tuner.configs)
+    restricted.nargs = dict(zip(tuner.arg_names, call.args, strict=False))
+    kept = list(restricted.prune_configs(dict(call.kwargs)))
     # A performance model sorts the configs by its estimates.
     places = {id(config): place for place, config in enumerate(tuner.configs)}
     return sorted(kept, key=lambda config: places.get(id(config), len(places)))
@@ -203,9 +203,11 @@ def unpruned(tuner: Any, configs: list[TritonConfig], call: KernelCall) -> list[
 
 def varied(config: TritonConfig, options: Mapping[str, Any]) -> TritonConfig:
     """A copy of a config, with its `pre_hook`, that has the warps and stages in `options`."""
-    twin = copy.copy(config)
-    vars(twin).update(vars(config), **{name: options[name] for name in WIDENED if name in options})
-    return twin
+    changed = copy.copy(config)
+    vars(changed).update(
+        vars(config), **{name: options[name] for name in WIDENED if name in options}
+    )
+    return changed
 
 
 def matching(configs: Iterable[TritonConfig], values: Mapping[str, Any]) -> TritonConfig | None:
@@ -233,12 +235,12 @@ def rebuilt(tuner: Any, values: Mapping[str, Any], call: KernelCall) -> TritonCo
     with suppress(Exception):  # Pruning may need the contents of tensors, which may be absent.
         if config := matching(allowed(tuner, call), values):
             return config
-    twin = varied(tuner.configs[0], {})
-    options = {name: values[name] for name in vars(twin) if name in values}
+    changed = varied(tuner.configs[0], {})
+    options = {name: values[name] for name in vars(changed) if name in values}
     parameters = {name: value for name, value in values.items() if name not in options}
     for name, value in {"num_ctas": 1, "maxnreg": None, **options, "kwargs": parameters}.items():
-        setattr(twin, name, value)
-    return twin
+        setattr(changed, name, value)
+    return changed
 
 
 def jit_arguments(tuner: Any, config: TritonConfig, call: KernelCall) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tunecamp.adapters.engines.options import is_block_shape
 class Quantization(NamedTuple):
     fp8: bool
     block_shape: list[int]
-    """It is empty for one scale for each tensor."""
+    """The size of the blocks that share a scale. It is empty if each tensor has one scale."""
     refinable: bool = False
     """Whether vLLM may give the MoE layer smaller blocks, as it does only in its own FP8 format."""
 

@@ -78,6 +78,8 @@ class TableFormat(ABC):
 
     name: str
     """The name that `Table.format` and manifests use."""
+    entry_keys = "one that the library reads"
+    """How an error message describes the top-level keys that hold entries."""
     folders: tuple[str, ...] = ()
     """Glob patterns for the subfolders in which the tables of several GPUs lie side by side."""
     shares_paths = False

@@ -30,6 +30,7 @@ class AiterFormat(TableFormat):
     """A format whose loader takes the smallest `M_LEQ_<n>` with M <= n, and otherwise `any`."""
 
     folders = _FLAT_FOLDERS
+    entry_keys = "'shapes', 'M_LEQ_<n>', 'any' or, as in the tables of vLLM and SGLang, a number"
     shares_paths = True
     routing_families = ("conv_3x3_nchw",)
 

@@ -32,6 +32,7 @@ _GAP_RATIO = 4
 class NearestFormat(TableFormat):
     """A format whose loader takes the entry with the nearest M."""
 
+    entry_keys = "a number"
     named_for_device = True
     takes_pins = True
     nearest_m = True
