@@ -49,6 +49,7 @@ class Card:
     torch_us: Callable = lambda case: 75
     grid_limit: Callable = lambda config, case: False
     compile_s: Callable = lambda config: 0
+    backend: str = "cuda"
     mode: str = "graph"
     name: str = "Simulated A"
     serial: str = "one"
@@ -84,7 +85,7 @@ class SimulatedRunner:
         triton = stack.env.get("TRITON", card.triton)
         self.identity = Identity(
             "3.12.0", "2.0", triton, "triton", "Linux", card.name, "sim_1", card.kernels,
-            backend="cuda", card=card.serial, memory_bytes=2**34,
+            backend=card.backend, card=card.serial, memory_bytes=2**34,
         )  # fmt: skip
         peaks = {"fp16": 1e14}, 1e12
         self.instrument = Instrument(card.mode, card.cache, 1.0, *peaks, spacing=card.spacing)

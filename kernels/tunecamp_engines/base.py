@@ -72,12 +72,21 @@ class EngineFamily(Family):
                 text = file.found.read_bytes().decode()
             else:
                 origin += f", written out as the engine applies it at {len(entries)} batch sizes"
+        elif not self.engine.gpu.present and (cards := self._cards_named_alike(file.name)):
+            origin += f" (it ships one for {' and '.join(cards)}, if that is the card's full name)"
         if added := sorted(entries.keys() - {*shipped, *BATCH_SIZES, *self.options["batch_sizes"]}):
             origin += f", with keys added where its config changes ({', '.join(map(str, added))})"
         path = f"{folder}/{file.name}".lstrip("/")
         return CurrentTable(
             path, text, f"what {self.engine.title} {self.engine.version} uses: {origin}"
         )
+
+    def _cards_named_alike(self, name: str) -> list[str]:
+        """The cards for which this table is shipped, and whose names begin with this card's."""
+        card = re.split(r",|_down|\.json", name.partition("device_name=")[2])[0]
+        before, _, after = map(re.escape, name.partition(f"={card}"))
+        longer = rf"{before}=({re.escape(card)}_[^,]+)(?<!_down){after}"
+        return sorted({m[1] for file in self._shipped if (m := re.fullmatch(longer, file.name))})
 
     def _on_other_cards(self, prefix: str, tokens: int, most: int) -> list[Config]:
         """What the shipped tables whose names start with `prefix` hold for this batch size."""

@@ -184,6 +184,12 @@ def test_a_config_that_is_wrong_as_a_donor_in_the_search_is_not_picked_elsewhere
     assert simulation.run().outcome()["M=100"] == (2, "confirmed")
 
 
+def test_a_campaign_whose_only_dtype_the_device_cannot_run_is_told_so(tmp_path):
+    card = Card(dtypes=("bf16",), backend="cpu")
+    with pytest.raises(InputError, match="this device cannot run bf16"):
+        Simulation(tmp_path, card).sweep()
+
+
 def test_a_campaign_with_nothing_to_measure_is_refused(tmp_path):
     simulation = Simulation(tmp_path, Card(), {"M_LEQ_3": DONOR})
     with pytest.raises(InputError, match="no entry can be measured"):

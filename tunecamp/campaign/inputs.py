@@ -102,6 +102,11 @@ class CampaignInputs:
         _skip_ambiguous_pins(entries)
         if not any(entry.choose for entry in entries):
             reason = entries[0].unmeasured if entries else "the tables have no entries"
+            refused = self.runner.identity.traits.refused_dtypes
+            if lacking := sorted(
+                {d for f in self.families.values() for d in f.left_out} & {*refused}
+            ):
+                reason += f", and this device cannot run {' or '.join(lacking)}"
             raise self.campaign.fault(
                 f"no entry can be measured; for the first, {reason}.",
                 "Check the donor, `shapes`, `dtypes` and `layouts` against the kernels and device.",

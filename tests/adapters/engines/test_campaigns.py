@@ -189,6 +189,16 @@ def test_the_guides_set_up_is_checked_with_no_gpu(tmp_path, with_engines):
     assert "E=128,N=384,device_name=NVIDIA_H200" in manual.run(tmp_path, dry_run, with_engines)
 
 
+def test_a_dry_run_for_a_shortened_card_name_suggests_the_full_one(tmp_path, with_engines):
+    (tmp_path / "moe.toml").write_text(
+        'kernels = "sglang:installed"\ndonor = "kernels:default"\n[options]\nexperts = 128\n'
+        "intermediate_size = 768\nhidden_size = 2048\ntop_k = 8\nbatch_sizes = [1]\n"
+    )
+    dry_run = ("run", "moe.toml", "--dry-run", "--card", "NVIDIA H100")
+    notes = "\n".join(answer(tmp_path, *dry_run, env=with_engines)["notes"])
+    assert "default heuristic (it ships one for NVIDIA_H100_80GB_HBM3, if" in notes
+
+
 def test_a_dry_run_names_the_tables_of_a_card_that_is_not_there(tmp_path, with_engines):
     config = {
         "hidden_size": 7168,

@@ -71,6 +71,13 @@ GLM_VISION = {
     "architectures": ["Glm4vMoeForConditionalGeneration"],
     "text_config": QWEN | {"n_shared_experts": 1},
 }
+DEEPSEEK_VISION = {"architectures": ["DotsVLMForCausalLM"], "language_config": DEEPSEEK}
+GLM_5 = GLM_VISION | {"architectures": ["Glm5NextForConditionalGeneration"]}
+LING = QWEN | {"architectures": ["BailingMoeV3ForCausalLM"], "num_shared_experts": 1}
+LLAMA_4 = {
+    "architectures": ["Llama4ForConditionalGeneration"],
+    "text_config": MIXTRAL | {"intermediate_size_mlp": 1024, "interleave_moe_layer_step": 2},
+}
 
 
 @pytest.fixture
@@ -109,6 +116,15 @@ COMPRESSED_BLOCKS = compressed(
         (DEEPSEEK_V32, {"engine": "sglang", "tp": 8}, (256, 256, 7168, 8)),
         (QWEN_NEXT, {"engine": "sglang", "tp": 8, "ep": 8}, (17, 768, 2048, 9)),
         (GLM_VISION, {"engine": "sglang"}, (129, 768, 2048, 9)),
+        (DEEPSEEK_VISION, {"engine": "sglang", "tp": 8}, (257, 256, 7168, 9)),
+        (GLM_5, {"engine": "sglang"}, (129, 768, 2048, 9)),
+        (GLM_5, {"engine": "sglang", "tp": 2, "ep": 2}, (64, 768, 2048, 8)),
+        (LING, {"engine": "sglang"}, (129, 768, 2048, 9)),
+        (
+            LING | {"moe_shared_expert_intermediate_size": 64},
+            {"engine": "sglang"},
+            (128, 768, 2048, 8),
+        ),
         (MIXTRAL, {"tp": 2}, (8, 7168, 4096, 2)),
         (DBRX, {"tp": 8}, (16, 1344, 6144, 4)),
         (HUNYUAN, {}, (64, 3072, 4096, 8)),
@@ -133,6 +149,12 @@ def test_a_block_fp8_model_has_tables_for_its_linear_layers(read):
     assert read(DEEPSEEK, tp=8)["dense"] == attention + mlp + shared
     assert read(DEEPSEEK, "sglang", tp=8)["dense"] == attention + mlp
     assert read(QWEN_NEXT | BLOCK_FP8, tp=2)["dense"][2:] == [[768, 2048], [2048, 384]]
+    indexed = DEEPSEEK_V32 | {"index_n_heads": 64, "index_head_dim": 128}
+    assert read(indexed, tp=8)["dense"] == [*attention, [8192, 1536], *mlp, *shared]
+    llama = [[1024, 4096], [4096, 512], [14336, 4096], [4096, 7168]]
+    assert read(LLAMA_4 | BLOCK_FP8, tp=2)["dense"] == llama
+    ernie = QWEN | BLOCK_FP8 | {"moe_layer_start_index": 1, "moe_num_shared_experts": 2}
+    assert read(ernie)["dense"][2:] == [[12288, 2048], [2048, 6144], [3072, 2048], [2048, 1536]]
     # A quarter of this shared expert is not a whole number of blocks.
     assert read(QWEN_NEXT | BLOCK_FP8, tp=4, ep=4)["dense"][2:] == []
 
@@ -196,6 +218,8 @@ def test_a_scheme_in_modelopts_own_file_counts(read, tmp_path):
         (QWEN | {"num_experts_per_tok": 200}, {}, "not exceed the number of experts"),
         (QWEN, {"tp": 5}, "768, cannot be divided among 5"),
         (QWEN, {"tp": 3, "ep": 3}, "128, cannot be divided among 3"),
+        (QWEN, {"tp": 3}, "attention heads, 32, cannot be divided among 3"),
+        (MIXTRAL | {"num_local_experts": 1}, {}, "a dense model"),
         (QWEN, {"tp": 4, "ep": 2}, "among all its GPUs"),
         (QWEN, {"engine": "sglang", "ep": 2}, "multiple of --ep"),
         (QWEN | BLOCK_FP8, {"engine": "sglang", "tp": 4}, "192 of an expert's 768 columns"),

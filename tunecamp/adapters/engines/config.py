@@ -34,8 +34,10 @@ class ModelConfig:
         self.values: Mapping[str, Any] = ChainMap(
             *({key: value for key, value in each.items() if value is not None} for each in levels)
         )
-        names = whole.get("architectures")
-        self.architecture = str(names[0]) if isinstance(names, list) and names else "the model"
+        lists = (each.get("architectures") for each in reversed(levels))
+        self.architectures = [str(names[0]) for names in lists if isinstance(names, list) and names]
+        """The name of the whole model, and then that of its language model if it has its own."""
+        self.architecture = next(iter(self.architectures), "the model")
 
     def size(self, *keys: str) -> int:
         """The value of the first of these keys that is set, or else 0."""

@@ -27,13 +27,20 @@ _INTERMEDIATE = (
     "intermediate_size",
 )
 _HIDDEN = ("hidden_size", "d_model")
-_SHARED = ("n_shared_experts", "num_shared_experts")
+_SHARED = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_SHARED_SIZE = ("shared_expert_intermediate_size", "moe_shared_expert_intermediate_size")
+_DENSE_LAYERS = ("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
 
 
 def read_model(engine: EngineFacts, model: ServedModel) -> ModelOptions:
     """Raises InputError if the config lacks a size, or the sizes cannot be divided as asked."""
     config = ModelConfig(model.path)
     experts = config.needed("the number of experts", *_EXPERTS)
+    if experts == 1:
+        raise config.fault(
+            f"{config.architecture} has one expert here, so it is a dense model.",
+            "Name the config of a mixture-of-experts model.",
+        )
     intermediate = config.needed("the size of an expert", *_INTERMEDIATE)
     hidden = config.needed("the hidden size", "moe_latent_size", *_HIDDEN)
     fp8, stored_block, refinable = quantization_of(config)
@@ -48,10 +55,13 @@ def read_model(engine: EngineFacts, model: ServedModel) -> ModelOptions:
             f"is not a whole number of quantisation blocks of {block_shape}.",
             f"Use a smaller --tp, or divide the experts instead with --ep {model.tp}.",
         )
+    routed = _divided(config, "the number of experts", experts, model.ep, "--ep")
+    heads = config.size("num_attention_heads", "n_heads")
+    _divided(config, "the number of attention heads", heads, model.tp, "--tp")
     dense = _linear_layers(config, model.tp, stored_block, shared=not fused) if block_shape else ()
     dtype = config.values.get("dtype", config.values.get("torch_dtype"))
     options = ModelOptions(
-        experts=_divided(config, "the number of experts", experts, model.ep, "--ep") + fused,
+        experts=routed + fused,
         intermediate_size=n,
         hidden_size=hidden,
         top_k=config.needed("the experts for each token", *_TOP_K) + fused,
@@ -105,15 +115,24 @@ def _divided(config: ModelConfig, what: str, size: int, parts: int, flag: str) -
 
 def _fused_shared_experts(config: ModelConfig, experts: int, model: ServedModel) -> int:
     """How many shared experts SGLang adds to the routed ones, with its defaults on NVIDIA."""
-    name, shared = config.architecture, config.size(*_SHARED)
-    if name == "Qwen3NextForCausalLM":  # With expert parallelism, each GPU gets a copy of it.
-        return int(config.size("shared_expert_intermediate_size") == config.size(*_INTERMEDIATE))
+    names, shared = set(config.architectures), config.size(*_SHARED)
+    # With expert parallelism, these give each GPU a copy of it, and the others do not fuse it.
+    if names & {"Qwen3NextForCausalLM", "BailingMoeV3ForCausalLM"}:
+        return int(_shared_size(config) == config.size(*_INTERMEDIATE))
     if model.ep > 1:
         return 0
     # SGLang compares the architecture's exact name, so DeepseekV32ForCausalLM is not among these.
-    if name in ("DeepseekV3ForCausalLM", "GlmMoeDsaForCausalLM"):
+    if names & {"DeepseekV3ForCausalLM", "GlmMoeDsaForCausalLM"}:
         return int(experts == 256 and shared == 1)
-    return shared if name.startswith(("Glm4Moe", "Glm4vMoe", "MiniMaxM3")) else 0
+    if names & {"Glm5NextForConditionalGeneration", "MiniCPM5ForCausalLM"}:
+        return int(shared == 1)
+    return shared if config.architecture.startswith(("Glm4Moe", "Glm4vMoe", "MiniMaxM3")) else 0
+
+
+def _shared_size(config: ModelConfig) -> int:
+    """The size of all the shared experts together."""
+    count = 1 if config.architecture.startswith("Llama4") else config.size(*_SHARED)
+    return config.size(*_SHARED_SIZE) or count * config.size(*_INTERMEDIATE)
 
 
 def _linear_layers(
@@ -127,11 +146,11 @@ def _linear_layers(
         yield 2 * (key_width + value_width) // tp, hidden
         yield hidden, value_width // tp
     widths = []
-    if size("first_k_dense_replace", "num_dense_layers") or config.values.get("mlp_only_layers"):
-        widths.append(size("intermediate_size"))
+    interleaved = size("interleave_moe_layer_step") > 1
+    if size(*_DENSE_LAYERS) or interleaved or config.values.get("mlp_only_layers"):
+        widths.append(size("intermediate_size_mlp", "intermediate_size"))
     if shared:
-        together = size(*_SHARED) * size(*_INTERMEDIATE)
-        widths.append(size("shared_expert_intermediate_size") or together)
+        widths.append(_shared_size(config))
     for width in widths:
         # Neither engine divides a block-FP8 MLP in the middle of a block.
         if tp == 1 or not any(width % (tp * side) for side in block_shape):
@@ -143,7 +162,7 @@ def _attention(config: ModelConfig, hidden: int, tp: int) -> Iterator[tuple[int,
     size = config.size
     if not (all_heads := size("num_attention_heads")):
         return
-    heads = _divided(config, "the number of attention heads", all_heads, tp, "--tp")
+    heads = all_heads // tp
     if kv_rank := size("kv_lora_rank"):  # Multi-head latent attention.
         q_rank, plain, rotary = (
             size("q_lora_rank"),
@@ -154,6 +173,8 @@ def _attention(config: ModelConfig, hidden: int, tp: int) -> Iterator[tuple[int,
         yield heads * (plain + rotary), q_rank or hidden
         yield heads * (plain + size("v_head_dim")), kv_rank
         yield hidden, heads * size("v_head_dim")
+        # Sparse attention adds an indexer, of which each GPU has a whole copy.
+        yield size("index_n_heads") * size("index_head_dim"), q_rank
         return
     width = size("head_dim") or hidden // all_heads
     kv_heads = max(1, size("num_key_value_heads", "num_attention_heads") // tp)
