@@ -49,7 +49,7 @@ def _first_jobs(search: EntrySearch, config: Config) -> list[Job]:
     """The trials on the first half of the entry's cases, or on all if none can be left out."""
     cases = search.trial_cases
     if len(search.gains) >= _LEAST_KNOWN and not search.donor_failure:
-        cases = cases[: max(1, len(cases) // 2)]
+        cases = cases[: len(cases) // 2]
     return [search.job("coarse", case, config, TRIAL_ROUNDS) for case in cases]
 
 

@@ -100,9 +100,9 @@ class EntrySearch:
     estimates: dict[str, float] = field(default_factory=dict)
     """A guess at the score of each config whose trials were stopped early. It cannot be picked."""
     gains: dict[str, list[float]] = field(default_factory=dict)
-    """The gain on each trial case, of each config that was timed against the donor's on all."""
+    """If there are several trial cases, each scored config's gain over the donor's on each."""
     launches: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
-    """The hash of those configs' Triton launches on each trial case."""
+    """The hash of each scored config's Triton launches on each trial case."""
     unscored: list[str] = field(default_factory=list)
     """The keys of the configs that failed in their trials."""
     failures: Counter[str] = field(default_factory=Counter)
@@ -241,9 +241,9 @@ class SearchState:
                 complete = len(rows) == len(search.trial_cases)
                 if complete and (value := score(rows, paired=not search.donor_failure)):
                     search.scores[key] = value
-                    if not search.donor_failure:
+                    search.launches[key] = tuple(row.launches for row in rows)
+                    if len(rows) > 1 and not search.donor_failure:
                         search.gains[key] = trial_gains(rows)
-                        search.launches[key] = tuple(row.launches for row in rows)
                 elif complete:
                     search.unscored.append(key)
         self.note_spills(results)
