@@ -10,23 +10,33 @@ SUGGESTED_US = {0: (100, 100), 1: (50, 50), 2: (70, 30), 3: (80, 80)}
 """Each tile's time in the two layouts. Tile 2 leads with a geometric mean of 45.8."""
 
 
+def swept(folder, cost, tiles, table=("M=100",), more="", **card):
+    """Sweeps these pins in two layouts. Tiles 1 to 3 are suggested."""
+    card = Card(
+        lambda config, case, stack: cost(config["TILE"], case),
+        {"TILE": list(range(tiles))},
+        layouts=("first", "second"),
+        suggest=lambda shape: [{"TILE": tile} for tile in (1, 2, 3)],
+        **card,
+    )
+    return Simulation(folder, card, {"shapes": dict.fromkeys(table, DONOR)}, more).sweep()
+
+
+def picked(simulation):
+    """The tiles that each pin picked."""
+    state = simulation.records.state
+    return [[config["TILE"] for config in state.pick(e).candidates] for e in state.entries]
+
+
 def sweep(folder, times_us, strategy="race"):
     """Returns the simulation, the layouts in which tile 4 had trials, and the tile that won."""
-    layouts = ("first", "second")
-    card = Card(
-        lambda config, case, stack: (SUGGESTED_US | {4: times_us})[config["TILE"]][
-            layouts.index(case.layout)
-        ],
-        {"TILE": list(range(5))},
-        layouts=layouts,
-        suggest=lambda shape: [{"TILE": tile} for tile in (1, 2, 3)],
-    )
-    more = f'[search]\nstrategy = "{strategy}"'
-    simulation = Simulation(folder, card, {"shapes": {"M=100": DONOR}}, more).sweep()
-    state = simulation.records.state
+
+    def cost(tile, case):
+        return (SUGGESTED_US | {4: times_us})[tile][case.layout == "second"]
+
+    simulation = swept(folder, cost, 5, more=f'[search]\nstrategy = "{strategy}"')
     trials = [row for row in simulation.rows("coarse") if json.loads(row.config)["TILE"] == 4]
-    tried = [row.problem.split()[-1] for row in trials]
-    return simulation, tried, state.pick(state.entries[0]).candidates[0]["TILE"]
+    return simulation, [row.problem.split()[-1] for row in trials], picked(simulation)[0][0]
 
 
 def test_a_config_that_cannot_catch_up_is_tried_on_half_of_the_cases(tmp_path):
@@ -48,20 +58,6 @@ def test_sweeping_again_measures_nothing(tmp_path, times_us):
     assert len(simulation.sweep().card.jobs) == before
 
 
-def sweep_with(folder, cost, tiles, table=("M=100",), more="", **card):
-    """Returns the tiles that the pins picked. Tiles 1 to 3 are suggested."""
-    card = Card(
-        lambda config, case, stack: cost(config["TILE"], case),
-        {"TILE": list(range(tiles))},
-        layouts=("first", "second"),
-        suggest=lambda shape: [{"TILE": tile} for tile in (1, 2, 3)],
-        **card,
-    )
-    pins = {"shapes": dict.fromkeys(table, DONOR)}
-    state = Simulation(folder, card, pins, more).sweep().records.state
-    return [[config["TILE"] for config in state.pick(e).candidates] for e in state.entries]
-
-
 def test_stopped_configs_do_not_take_the_place_of_a_measured_finalist(tmp_path):
     def cost(tile, case):
         if (tile, case.dtype) == (1, "bf16"):
@@ -69,7 +65,8 @@ def test_stopped_configs_do_not_take_the_place_of_a_measured_finalist(tmp_path):
         times_us = {0: (100, 100), 1: (60, 20), 2: (70, 70), 3: (95, 95)}.get(tile, (110, 110))
         return times_us[case.layout == "second"]
 
-    assert sweep_with(tmp_path, cost, 12, dtypes=("fp16", "bf16")) == [[2]]
+    simulation = swept(tmp_path, cost, 12, dtypes=("fp16", "bf16"))
+    assert picked(simulation) == [[2]]
 
 
 def test_a_config_that_spills_and_is_stopped_on_one_entry_can_win_another(tmp_path):
@@ -79,7 +76,8 @@ def test_a_config_that_spills_and_is_stopped_on_one_entry_can_win_another(tmp_pa
     def spills(config):
         return 64 * (config["TILE"] == 4)
 
-    assert sweep_with(tmp_path, cost, 5, ("M=100", "M=1000"), spills=spills) == [[1], [4]]
+    simulation = swept(tmp_path, cost, 5, ("M=100", "M=1000"), spills=spills)
+    assert picked(simulation) == [[1], [4]]
 
 
 def test_stopped_configs_show_that_the_launch_does_pass_the_config_on(tmp_path):
@@ -89,4 +87,5 @@ def test_stopped_configs_show_that_the_launch_does_pass_the_config_on(tmp_path):
     def launches(config):
         return "same" if config["TILE"] < 4 else str(config)
 
-    assert sweep_with(tmp_path, cost, 6, more="[search]\nfinalists = 3", launches=launches) == [[]]
+    simulation = swept(tmp_path, cost, 6, more="[search]\nfinalists = 3", launches=launches)
+    assert picked(simulation) == [[]]

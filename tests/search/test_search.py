@@ -9,8 +9,8 @@ from simulation import Card, SimulatedRunner, Simulation, tiles
 from tunecamp.campaign.replay import replay
 from tunecamp.errors import InputError
 from tunecamp.search.budget import parse_duration
+from tunecamp.search.scores import score
 from tunecamp.search.space import Space, overridden
-from tunecamp.search.state import score
 from tunecamp.search.strategies import STRATEGIES
 from tunecamp.settings import Search
 

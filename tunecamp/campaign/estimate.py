@@ -8,7 +8,8 @@ from tunecamp.devices import known_target, target_for
 from tunecamp.judge.noise import BANDS
 from tunecamp.notes import Note, NoteKind
 from tunecamp.runners.pool import usable_cores
-from tunecamp.search.state import EntrySearch, SearchState
+from tunecamp.search.entry import EntrySearch
+from tunecamp.search.state import SearchState
 from tunecamp.search.strategies import spread_over_m
 from tunecamp.settings import Search
 from tunecamp.worker.messages import TARGETS

@@ -102,10 +102,8 @@ class CampaignInputs:
         _skip_ambiguous_pins(entries)
         if not any(entry.choose for entry in entries):
             reason = entries[0].unmeasured if entries else "the tables have no entries"
-            refused = self.runner.identity.traits.refused_dtypes
-            if lacking := sorted(
-                {d for f in self.families.values() for d in f.left_out} & {*refused}
-            ):
+            left_out = {each for family in self.families.values() for each in family.left_out}
+            if lacking := sorted(left_out.intersection(self.runner.identity.traits.refused_dtypes)):
                 reason += f", and this device cannot run {' or '.join(lacking)}"
             raise self.campaign.fault(
                 f"no entry can be measured; for the first, {reason}.",

@@ -10,8 +10,10 @@ from tunecamp.family import Config
 from tunecamp.jobs import Case, Job, Key, config_id
 from tunecamp.judge.stats import geomean
 from tunecamp.search.driver import search_all
+from tunecamp.search.entry import EntrySearch
+from tunecamp.search.scores import quickest, score
 from tunecamp.search.space import Space
-from tunecamp.search.state import TRIAL_ROUNDS, EntrySearch, SearchState, quickest, score
+from tunecamp.search.state import TRIAL_ROUNDS, SearchState
 from tunecamp.settings import Rule, Search
 from tunecamp.store.records import Records
 from tunecamp.store.row import Row

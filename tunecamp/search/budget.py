@@ -11,7 +11,8 @@ from tunecamp.errors import InputError
 from tunecamp.family import Config
 from tunecamp.jobs import Job, Key
 from tunecamp.runners.interface import Clock
-from tunecamp.search.state import EntrySearch, SearchState
+from tunecamp.search.entry import EntrySearch
+from tunecamp.search.state import SearchState
 from tunecamp.store.row import Row
 
 _UNITS_S = {"h": 3600, "m": 60, "s": 1}

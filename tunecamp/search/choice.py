@@ -20,7 +20,8 @@ from tunecamp.judge.evidence import unsafe_arms
 from tunecamp.judge.stats import row_gain, standard_error, tie_margin
 from tunecamp.notes import Note, NoteKind
 from tunecamp.render.text import config_text, counted
-from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, quickest, together
+from tunecamp.search.scores import quickest
+from tunecamp.search.state import TRIAL_ROUNDS, SearchStep, together
 from tunecamp.store.row import Row
 from tunecamp.store.state import PlannedEntry
 

@@ -7,8 +7,9 @@ from tunecamp.family import own_parameters
 from tunecamp.jobs import Job, Key, config_id
 from tunecamp.search.budget import Budget
 from tunecamp.search.choice import Choice, choose
+from tunecamp.search.entry import EntrySearch
 from tunecamp.search.finals import finals
-from tunecamp.search.state import EntrySearch, SearchState, SearchStep
+from tunecamp.search.state import SearchState, SearchStep
 from tunecamp.search.strategies import STRATEGIES, anytime
 from tunecamp.settings import Search
 from tunecamp.store.row import Row

@@ -10,7 +10,9 @@ from itertools import chain
 from tunecamp.family import Config
 from tunecamp.jobs import Job, config_id
 from tunecamp.judge.stats import geomean
-from tunecamp.search.state import TRIAL_ROUNDS, EntrySearch, SearchState, SearchStep, trial_gains
+from tunecamp.search.entry import EntrySearch
+from tunecamp.search.scores import trial_gains
+from tunecamp.search.state import TRIAL_ROUNDS, SearchState, SearchStep
 from tunecamp.store.row import Row
 
 _LEAST_KNOWN = 3

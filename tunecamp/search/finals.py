@@ -12,8 +12,10 @@ from tunecamp.family import Config
 from tunecamp.jobs import Job, config_id
 from tunecamp.judge.stats import row_gain, standard_error, tie_margin
 from tunecamp.judge.vote import may_vote
+from tunecamp.search.entry import EntrySearch
 from tunecamp.search.same_launches import SAME_AS_DONOR, runs_as_donor
-from tunecamp.search.state import EntrySearch, SearchState, SearchStep, score
+from tunecamp.search.scores import score
+from tunecamp.search.state import SearchState, SearchStep
 from tunecamp.search.strategies import Candidates
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
@@ -95,9 +97,10 @@ def finals(
             if all(result.loses_nearby for result in trusted_results(s))
         }
         finalists = yield from _launchable_at_limit(state, finalists)
-        for search, configs in finalists.items():
-            held = _trailing(search, configs) + _duplicates(search, configs, state.rule)
-            waiting[search] = [config for config in configs if racing and config in held]
+        if racing:
+            for search, configs in finalists.items():
+                held = _trailing(search, configs) + _duplicates(search, configs, state.rule)
+                waiting[search] = [config for config in configs if config in held]
         yield from run({s: [c for c in finalists[s] if c not in waiting[s]] for s in finalists})
         state.distrust_remembered()
         while any((late := still_in_contention()).values()):

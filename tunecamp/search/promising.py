@@ -7,8 +7,9 @@ import numpy as np
 
 from tunecamp.family import Config
 from tunecamp.jobs import config_id
+from tunecamp.search.entry import EntrySearch
 from tunecamp.search.model import ScoreModel
-from tunecamp.search.state import EntrySearch, SearchState
+from tunecamp.search.state import SearchState
 from tunecamp.settings import Rule
 
 _LEAST_IMPROVEMENT = 0.002

@@ -13,20 +13,19 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias, TypeVar
 
 from tunecamp.family import Config, Value
 from tunecamp.jobs import DONOR_INVALID, Case, Job, Key, Stage, config_id
 from tunecamp.judge.evidence import unsafe_arms
-from tunecamp.judge.stats import geomean, row_gain
+from tunecamp.search.entry import EntrySearch, trial_cases
 from tunecamp.search.same_launches import SameLaunches
+from tunecamp.search.scores import score, trial_gains
 from tunecamp.search.similar import most_similar
 from tunecamp.search.space import Space
 from tunecamp.settings import Rule
 from tunecamp.store.row import Row
 from tunecamp.store.state import PlannedEntry
-from tunecamp.tables.entry import NEAREST
 
 T = TypeVar("T")
 SearchStep: TypeAlias = Generator[list[Job], Mapping[Key, Row], T]
@@ -79,73 +78,6 @@ class Searchable(Protocol):
         """The configs to try next to this one, or None to take the nearest in the space."""
 
 
-@dataclass(eq=False)
-class EntrySearch:
-    """The progress of the search for one table entry. Its dicts of configs are by config key."""
-
-    entry: PlannedEntry
-    trial_cases: list[Case]
-    """The cases on which trials run, with one dtype for each shape and layout. The finals add the
-    other dtypes.
-    """
-    skip_reasons: dict[str, str | None] = field(default_factory=dict)
-    """For each config that the family was asked about, why its `skip` rules it out, or None."""
-    donor_failure: str = ""
-    """How the donor's config failed. It is empty if that config works."""
-    unmeasured: str = ""
-    """Why the entry is not searched. It is empty if the entry is searched."""
-    tried: dict[str, Config] = field(default_factory=dict)
-    scores: dict[str, float] = field(default_factory=dict)
-    """The `score` of each config that worked in its trials. Higher is better."""
-    estimates: dict[str, float] = field(default_factory=dict)
-    """A guess at the score of each config whose trials were stopped early. It cannot be picked."""
-    gains: dict[str, list[float]] = field(default_factory=dict)
-    """If there are several trial cases, each scored config's gain over the donor's on each."""
-    launches: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
-    """The hash of each scored config's Triton launches on each trial case."""
-    unscored: list[str] = field(default_factory=list)
-    """The keys of the configs that failed in their trials."""
-    failures: Counter[str] = field(default_factory=Counter)
-    """How many of the candidates' jobs failed, by status."""
-
-    @property
-    def best(self) -> float:
-        """The highest score, or 0 if nothing has worked."""
-        return max(self.scores.values(), default=0.0)
-
-    def job(self, stage: Stage, case: Case, config: Config, rounds: int) -> Job:
-        """The job that times a config on a case, paired with the donor's config if that works."""
-        donor = None if self.donor_failure else self.entry.donor
-        return Job(stage, self.entry.family, case, config, donor, rounds)
-
-
-def score(rows: Sequence[Row], *, paired: bool) -> float | None:
-    """How well one config did in these rows, or None if it failed in any of them.
-
-    If the rows are `paired`, the score is the geometric mean of the gains over the donor. Otherwise
-    there is no working donor, and it is the geometric mean of 1 / time.
-    """
-    values = [
-        row_gain(row) if paired else 1 / row.time_us if row.status == "ok" and row.time_us else None
-        for row in (quickest(row) if row.stage == "coarse" else row for row in rows)
-    ]
-    return geomean(filter(None, values)) if all(values) else None
-
-
-def trial_gains(rows: Sequence[Row]) -> list[float]:
-    """The gain over the donor's config in each of these trials, or 0 where either one failed."""
-    return [row_gain(quickest(row)) or 0.0 for row in rows]
-
-
-def quickest(row: Row) -> Row:
-    """A copy of the row that keeps only the quickest sample of the config and of the donor.
-
-    A trial has just two samples of each, so one that was interrupted would distort their median.
-    """
-    own, donors = (sorted(each or ())[:1] for each in (row.samples_us, row.donor_samples_us))
-    return replace(row, samples_us=own, donor_samples_us=donors, time_us=min(own, default=None))
-
-
 class SearchState:
     """The search of all of one family's entries.
 
@@ -159,7 +91,7 @@ class SearchState:
         self.family = family
         self.entries = entries
         self.searches = [
-            EntrySearch(entry, _trial_cases(entry)) for entry in entries if entry.choose
+            EntrySearch(entry, trial_cases(entry)) for entry in entries if entry.choose
         ]
         self.skipped: Counter[str] = Counter()
         """How many configs were left untried, by reason."""
@@ -445,14 +377,3 @@ def _describe_donor_failure(row: Row) -> str:
 def _all_cases(entry: PlannedEntry) -> Iterable[Case]:
     """Every distinct case on which the entry is measured, in the sweep or afterwards."""
     return {case.id: case for case in entry.choose + entry.hold}.values()
-
-
-def _trial_cases(entry: PlannedEntry) -> list[Case]:
-    """The entry's first case for each shape and layout.
-
-    A nearest-M entry is searched at its own M. The finals add the other sizes that it serves.
-    """
-    first: dict[tuple[str, str | None], Case] = {}
-    for case in entry.choose[:1] if entry.section == NEAREST else entry.choose:
-        first.setdefault((case.problem.shape.key, case.layout), case)
-    return list(first.values())

@@ -13,8 +13,9 @@ from tunecamp.family import Config
 from tunecamp.jobs import config_id
 from tunecamp.search.budget import Budget
 from tunecamp.search.early_stopping import run_trials_stopping_early
+from tunecamp.search.entry import EntrySearch
 from tunecamp.search.promising import most_promising
-from tunecamp.search.state import EntrySearch, SearchState, SearchStep
+from tunecamp.search.state import SearchState, SearchStep
 from tunecamp.settings import Search
 
 Candidates: TypeAlias = dict[EntrySearch, list[Config]]

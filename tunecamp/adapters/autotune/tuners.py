@@ -68,16 +68,16 @@ def run_unchanged(tuner: Any, call: KernelCall) -> Any:
 
 def forced(tuner: Any, *configs: TritonConfig) -> Any:
     """A copy of the tuner that lists only these configs."""
-    restricted = copy.copy(tuner)
-    vars(restricted).pop("run", None)
-    vars(restricted).pop("best_config", None)
-    restricted.configs, restricted.is_forced = list(configs), True
+    forced_tuner = copy.copy(tuner)
+    vars(forced_tuner).pop("run", None)
+    vars(forced_tuner).pop("best_config", None)
+    forced_tuner.configs, forced_tuner.is_forced = list(configs), True
     # A subclass's own `run` may look in its cache, and time the configs, even if there is only one.
-    if isinstance(getattr(restricted, "cache", None), dict):
-        restricted.cache = copy.copy(restricted.cache)
-        restricted.cache.clear()
-    restricted._bench = lambda *_, **__: [0.0, 0.0, 0.0]
-    return restricted
+    if isinstance(getattr(forced_tuner, "cache", None), dict):
+        forced_tuner.cache = copy.copy(forced_tuner.cache)
+        forced_tuner.cache.clear()
+    forced_tuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    return forced_tuner
 
 
 def run_first_usable(
@@ -88,10 +88,10 @@ def run_first_usable(
     Returns the forced tuner for the key's later calls, and the result of this one.
     """
     for config in configs:
-        restricted, tuner.best_config = forced(tuner, config), config
+        forced_tuner, tuner.best_config = forced(tuner, config), config
         reset(tuner, config, call)
         try:
-            return restricted, restricted.run(*call.args, **call.kwargs)
+            return forced_tuner, forced_tuner.run(*call.args, **call.kwargs)
         except _UNUSABLE:
             if config is configs[-1]:
                 raise
@@ -182,9 +182,9 @@ def _hash_of(data: object) -> str:
 
 def allowed(tuner: Any, call: KernelCall) -> list[TritonConfig]:
     """The listed configs that the library's own pruning allows for this call, in their order."""
-    restricted = forced(tuner, *tuner.configs)
-    restricted.nargs = dict(zip(tuner.arg_names, call.args, strict=False))
-    kept = list(restricted.prune_configs(dict(call.kwargs)))
+    forced_tuner = forced(tuner, *tuner.configs)
+    forced_tuner.nargs = dict(zip(tuner.arg_names, call.args, strict=False))
+    kept = list(forced_tuner.prune_configs(dict(call.kwargs)))
     # A performance model sorts the configs by its estimates.
     places = {id(config): place for place, config in enumerate(tuner.configs)}
     return sorted(kept, key=lambda config: places.get(id(config), len(places)))
