@@ -39,6 +39,18 @@ worker = launcher.Launcher(sys.executable, os.environ, it).start()
 print(os.getpid(), worker.call("pid", 60), worker.call("start_child", 60), flush=True)
 worker.call("hang", 600)
 """
+KILLED_WHILE_STARTING = """
+import os, subprocess, sys, time
+from tunecamp.system import SYSTEM, windows
+sleep = [sys.executable, "-c", "import time; time.sleep(600)"]
+SYSTEM.start_group(sleep)
+own = subprocess.Popen(sleep, stdout=subprocess.DEVNULL)
+def before_the_job(pid):
+    print(os.getpid(), pid, own.pid, flush=True)
+    time.sleep(600)
+windows.JobObject = before_the_job
+SYSTEM.start_group(sleep)
+"""
 
 
 @pytest.fixture
@@ -113,6 +125,16 @@ def test_killing_the_coordinator_ends_its_workers_and_removes_their_files(tmp_pa
         psutil.Process(coordinator).kill()
     assert ended(*others)
     wait_until(lambda: not list(tmp_path.iterdir()), 20)
+
+
+@pytest.mark.windows
+def test_a_worker_that_has_no_job_yet_ends_with_the_coordinator_but_other_children_do_not():
+    command = [sys.executable, "-c", KILLED_WHILE_STARTING]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        coordinator, suspended, other = map(int, process.stdout.readline().split())
+        psutil.Process(coordinator).kill()
+    assert ended(suspended) and alive(other)
+    psutil.Process(other).kill()
 
 
 @pytest.mark.parametrize("running", [False, True])

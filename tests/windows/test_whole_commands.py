@@ -55,6 +55,10 @@ def test_the_demo_keeps_a_second_run_out_and_resumes_after_it_is_killed(home):
     with subprocess.Popen([*TUNECAMP, *words], cwd=home) as first:
         try:
             wait_until(lambda: first.poll() is not None or len(stored_rows(records)) >= 3, 300)
+            # The run is held in its sweep, so that it is not killed while it starts a process,
+            # which Wine would leave half made. The process that was started is only a launcher.
+            for interpreter in psutil.Process(first.pid).children():
+                interpreter.suspend()
             second = answer(home, *words, code=3)
             assert first.poll() is None
             family = psutil.Process(first.pid).children(recursive=True)

@@ -5,14 +5,16 @@ never hit another program that was given the id of a dead one.
 """
 
 import ctypes
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from ctypes import c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
 _PROCESS_ID_LIST = 3
 _EXTENDED_LIMIT_INFORMATION = 9
-_KILL_ON_JOB_CLOSE = 0x2000
+_BREAKAWAY_OK, _SILENT_BREAKAWAY_OK, _KILL_ON_JOB_CLOSE = 0x800, 0x1000, 0x2000
+_THIS_PROCESS = c_void_p(-1)
 _TERMINATE, _SET_QUOTA, _SUSPEND_RESUME = 0x1, 0x100, 0x800
 _MAX_LISTED = 1024
 
@@ -47,12 +49,7 @@ class JobObject:
         self._handle = c_void_p(_checked(kernel32.CreateJobObjectW(None, None)))
         with ExitStack() as on_failure, ExitStack() as always:
             on_failure.callback(self.close)
-            limits = _Limits(flags=_KILL_ON_JOB_CLOSE)
-            _checked(
-                kernel32.SetInformationJobObject(
-                    self._handle, _EXTENDED_LIMIT_INFORMATION, *_buffer(limits)
-                )
-            )
+            _set_limits(self._handle, _KILL_ON_JOB_CLOSE)
             access = _TERMINATE | _SET_QUOTA | _SUSPEND_RESUME
             process = c_void_p(_checked(kernel32.OpenProcess(access, False, suspended_pid)))
             always.callback(kernel32.CloseHandle, process)
@@ -77,6 +74,38 @@ class JobObject:
 
     def close(self) -> None:
         _library("kernel32").CloseHandle(self._handle)
+
+
+@contextmanager
+def children_end_with_this_process() -> Iterator[None]:
+    """Windows kills a process that is started in this block when this process ends.
+
+    Such a child is in this process's own job from the moment it exists. Otherwise it would stay
+    suspended for ever if this process were killed before it could give the child a `JobObject`.
+    Only one thread at a time may be in the block.
+    """
+    _set_limits(_own_job(), _KILL_ON_JOB_CLOSE | _BREAKAWAY_OK)
+    try:
+        yield
+    finally:
+        # Other children, such as the reaper and those of the user's program, start outside the job.
+        _set_limits(_own_job(), _KILL_ON_JOB_CLOSE | _BREAKAWAY_OK | _SILENT_BREAKAWAY_OK)
+
+
+@cache
+def _own_job() -> c_void_p:
+    """A job that holds this process. Its handle stays open until the process ends."""
+    kernel32 = _library("kernel32")
+    handle = c_void_p(_checked(kernel32.CreateJobObjectW(None, None)))
+    _checked(kernel32.AssignProcessToJobObject(handle, _THIS_PROCESS))
+    return handle
+
+
+def _set_limits(job: c_void_p, flags: int) -> None:
+    limits = _buffer(_Limits(flags=flags))
+    _checked(
+        _library("kernel32").SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, *limits)
+    )
 
 
 @cache

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tunecamp.system.job_objects import JobObject
+from tunecamp.system.job_objects import JobObject, children_end_with_this_process
 
 _CREATE_SUSPENDED = 0x4
 _CREATE_NEW_PROCESS_GROUP = 0x200
@@ -41,12 +41,14 @@ class Windows:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._starting = threading.Lock()
         self._jobs: dict[int, JobObject] = {}
 
     def start_group(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         # The process waits until it is in the job, so that none of its children starts outside.
         flags = _CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED
-        process = subprocess.Popen(command, creationflags=flags, **options)
+        with self._starting, children_end_with_this_process():
+            process = subprocess.Popen(command, creationflags=flags, **options)
         try:
             job = JobObject(process.pid)
         except BaseException:
