@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tunecamp.family import Config, Problem
@@ -38,13 +38,16 @@ def adapted(name: str, problem: Problem, config: Config, device: Device) -> Conf
 
 
 class Configs:
-    """One architecture's tables. What they lack has the portable config."""
+    """One architecture's tables, in sets that are tried in turn.
 
-    def __init__(self, tables: Mapping[str, Table]) -> None:
-        self._tables = tables
+    What all of them lack has the portable config.
+    """
+
+    def __init__(self, *sets: Mapping[str, Table]) -> None:
+        self._sets = sets
 
     def routes_directly(self, key: str) -> bool:
-        table = self._tables.get(ROUTING_FAMILY)
+        table = next(self._tables(ROUTING_FAMILY), None)
         if table is None:
             return False
         return table.metadata.get("route_exact_only") is not True or (
@@ -56,10 +59,14 @@ class Configs:
         held against the cost model, which also knows the channels and the filter."""
         family, shape = BY_NAME[name], problem.shape
         key, m = family.key(shape), family.m(shape)
-        table = self._tables.get(name)
-        entry = table.lookup(key, m, family.variants(problem)) if table else None
-        config = table.entries[entry] if table and entry else portable(name, m)
-        return config if entry and entry.key else adapted(name, problem, config, device)
+        for table in self._tables(name):
+            if entry := table.lookup(key, m, family.variants(problem)):
+                config = table.entries[entry]
+                return config if entry.key else adapted(name, problem, config, device)
+        return adapted(name, problem, portable(name, m), device)
+
+    def _tables(self, name: str) -> Iterator[Table]:
+        return (tables[name] for tables in self._sets if name in tables)
 
 
 @functools.cache
@@ -72,16 +79,20 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
 
 @functools.cache
 def load(folder: str | None, architecture: str) -> Configs:
-    """The configs of `conv2d`, with one warning if no table is for it."""
-    tables = tables_for(folder, architecture)
+    """The configs of `conv2d`: those in `folder`, and the shipped ones for what it lacks.
+
+    There is one warning if no table is for `conv2d`.
+    """
+    tables, shipped = tables_for(folder, architecture), tables_for(None, architecture)
     if not tables.keys() & BY_NAME.keys():
         lack = f"No tables are shipped for {architecture}"
         if folder is not None:
             lack = f"{folder} has tables only for {', '.join(tables)}"
         warnings.warn(
-            f"{lack}, so tunecamp_kernels.conv2d uses portable configs. "
+            f"{lack}, so tunecamp_kernels.conv2d uses "
+            f"{'the shipped' if shipped else 'portable'} configs. "
             "Run a tunecamp campaign on this GPU, and set TUNECAMP_TABLES to its tables.",
             UntunedWarning,
             stacklevel=2,
         )
-    return Configs(tables)
+    return Configs(tables, shipped)

@@ -14,7 +14,7 @@ import triton
 from tunecamp_kernels import configs, router
 from tunecamp_kernels.arguments import DTYPES, Operand, operand, output_size
 from tunecamp_kernels.conv import depthwise
-from tunecamp_kernels.conv.layer import FusedRun, Layer, Run, memory_format
+from tunecamp_kernels.conv.layer import FusedRun, Layer, Run, laid_out, memory_format
 from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.device import INTERPRETER, Device, current_device
 from tunecamp_kernels.line import launch as line
@@ -142,15 +142,6 @@ def _prepare(
         return y
 
     return compute
-
-
-def laid_out(layer: Layer, layout: str, w_contiguous: bool) -> Layer:
-    """`layer` with the layouts in which the kernels take its operands."""
-    if layer.H == layer.W == layer.P == layer.Q == 1:
-        layout = "nhwc"  # Both layouts are the same bytes, and this one has the wider loads.
-    # A weight in neither layout is copied to the one that needs no packing.
-    w_layout = layout if layer.taps == 1 or layer.C == 1 else "nchw" if w_contiguous else "nhwc"
-    return layer._replace(x_layout=layout, w_layout=w_layout, y_layout=layout)
 
 
 def dense(

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tunecamp.family import Config, Problem, Shape
-from tunecamp_kernels.configs import ROUTING_FAMILY, Configs
+from tunecamp.shapes import ConvShape
+from tunecamp_kernels.configs import ROUTING_FAMILY, Configs, tables_for
 from tunecamp_kernels.conv import cost, depthwise, implicit_gemm, narrow, pack, search, winograd
-from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer
+from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer, laid_out
 from tunecamp_kernels.conv.stencil import Stencil
 from tunecamp_kernels.conv.tiles import Tiles
-from tunecamp_kernels.device import Device
+from tunecamp_kernels.device import Device, current_device
 from tunecamp_kernels.families import BY_NAME
+from tunecamp_kernels.families.base import PlannedFamily
 
 NCHW_3X3_ROUTES = ("cblocked", "direct", "general", "winograd")
 _FAMILIES = {
@@ -95,6 +97,26 @@ def choose(layer: Layer, dtype: str, configs: Configs, device: Device) -> tuple[
     pinned = "direct" in routes and configs.routes_directly(layer.shape.key)
     route = "direct" if pinned else routes[0]
     return route, [configs.find(*stage, device) for stage in stages(route, layer, dtype)]
+
+
+def current_launches(problem: Problem) -> list[tuple[str, Problem, Config]]:
+    """The family, problem and config of each kernel that `conv2d` launches for a layer.
+
+    They are those of the shipped tables, which a campaign with the donor `kernels:current` must
+    beat. A problem with no layout is taken as channels-last.
+    """
+    layout, device = problem.layout or "nhwc", current_device()
+    try:
+        conv = ConvShape.of(problem.shape)
+    except ValueError:  # A captured list also has the model's matrix products.
+        return []
+    if problem.dtype not in PlannedFamily.dtypes or layout not in ("nhwc", "nchw"):
+        return []
+    layer = laid_out(Layer.of(conv, layout), layout, layout == "nchw")
+    shipped = Configs(tables_for(None, device.name))
+    route, chosen = choose(layer, problem.dtype, shipped, device)
+    found = zip(stages(route, layer, problem.dtype), chosen, strict=True)
+    return [(name, stage, config) for (name, stage), config in found]
 
 
 def candidates(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import venv
 
 import pytest
 
-from manual import ROOT, blocks, lines, on_the_cpu
+from manual import ROOT, lines, on_the_cpu
 from support import snapshot
 
 pytestmark = [pytest.mark.slow, pytest.mark.posix]
@@ -153,14 +154,17 @@ with torch.no_grad():
 
 def test_the_guide_to_tuning_for_a_model_ends_in_the_compile_back_end(installs, tmp_path):
     (tmp_path / "infer.py").write_text(INFER)
-    (campaign,) = blocks("docs/models.md", "toml")
-    (tmp_path / "model.toml").write_text(f'{campaign}{QUICK}fallback = "inherit"\n')
     place = {"cwd": tmp_path, "env": outside(installs / "git")}
-    for words in lines("docs/models.md", "sh"):
-        succeed(*on_the_cpu(words), **place)
-    (table,) = tmp_path.glob("records/model/tables/*/triton/conv/conv_1x1/DEFAULT.json")
-    assert json.loads(table.read_text())["any"]
+    capture, init, tune = lines("docs/models.md", "sh")
+    assert f"Next: {shlex.join(init)}" in succeed(*on_the_cpu(capture), **place).stdout
+    succeed(*init, **place)
+    with (tmp_path / "model.toml").open("a") as campaign:
+        campaign.write(QUICK)
+    result = json.loads(succeed(*on_the_cpu(tune), "--json", **place).stdout)
+    assert (result["entries"], list(result["families"])) == (1, ["conv_1x1"])
 
-    place["env"] |= {"TUNECAMP_TABLES": "records/model/tables", "TRITON_INTERPRET": "1"}
+    name, _, folder = shlex.split(result["to_load"][-1])[1].partition("=")
+    assert (name, folder) == ("TUNECAMP_TABLES", str(tmp_path / "records/model/tables"))
+    place["env"] |= {name: folder, "TRITON_INTERPRET": "1"}
     (launched,) = succeed("python", "infer.py", "--compile", **place).stdout.splitlines()
     assert launched.startswith(str(installs / "git")) and "tunecamp_kernels/conv" in launched

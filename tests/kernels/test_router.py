@@ -195,3 +195,38 @@ def test_no_two_candidates_are_one_kernel_once_they_are_fitted_to_the_layer(C, s
 def test_a_route_of_several_kernels_has_no_other_candidates():
     layer, shipped = Layer.of(conv(512, 256, 512), "nhwc"), configs.load(None, "sm_90")
     assert [route for route, _ in router.candidates(layer, "fp16", shipped, HOPPER)] == ["winograd"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype", "families"),
+    [
+        (conv(256, 56, 64, 1).shape, None, "bf16", ["conv_1x1"]),
+        (conv(64, 56, 64).shape, "nhwc", "fp16", ["conv_3x3_nhwc"]),
+        (conv(64, 56, 64).shape, "nchw", "fp16", ["conv_prepack", "conv_3x3_cblocked"]),
+        (conv(96, 56, 96, 7, groups=96).shape, "nhwc", "fp16", ["conv_depthwise_nhwc"]),
+        (conv(512, 256, 512).shape, "nhwc", "bf16", ["conv_3x3_nhwc"]),
+        (
+            *(conv(512, 256, 512).shape, "nhwc", "fp16"),
+            ["conv_wino_f4x3_input", "conv_wino_f4x3_gemm", "conv_wino_f4x3_output"],
+        ),
+        (conv(64, 56, 64).shape, "nhwc", "fp32", []),
+        (Shape(M=64, N=64, K=64), "nhwc", "fp16", []),
+    ],
+)
+def test_a_layer_is_tuned_only_in_the_families_that_run_it(shape, layout, dtype, families):
+    with standing_in(TARGETS["sm_90"]):
+        launches = router.current_launches(Problem(shape, dtype, layout))
+    assert [name for name, *_ in launches] == families
+
+
+def test_a_table_of_pins_leaves_every_other_layer_to_the_shipped_tables(tmp_path):
+    pinned, other, own = conv(96, 20, 96, 1), conv(256, 56, 64, 1), Tiles(16, 16, 16).config
+    tables(tmp_path, conv_1x1={"shapes_nhwc_fp16": {pinned.key: own}})
+    mine, shipped = configs.load(str(tmp_path), "sm_90"), configs.load(None, "sm_90")
+
+    def chosen(found, shape, dtype="fp16"):
+        return router.choose(Layer.of(shape, "nhwc"), dtype, found, HOPPER)[1]
+
+    assert chosen(mine, pinned) == [own] != chosen(shipped, pinned)
+    assert chosen(mine, pinned, "bf16") == chosen(shipped, pinned, "bf16")
+    assert chosen(mine, other) == chosen(shipped, other) != chosen(configs.Configs(), other)

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tunecamp.campaign.file import NO_DONOR, Campaign
+from tunecamp.campaign.current import current_donor
+from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.errors import InputError, suggestion
 from tunecamp.family import Config
 from tunecamp.jobs import Case
@@ -107,12 +108,14 @@ class FamilyView:
         return None
 
 
-def default_donor(runner: Runner) -> TableSet:
-    """Builds the donor of a campaign that names none.
+def donor_from_kernels(campaign: Campaign, runner: Runner) -> TableSet:
+    """Builds the donor of a campaign that names no tables.
 
-    Each family gets a table that has only `any`, with its default config or, if it has none, the
-    first config of its space. The table of a cross-checked family is empty.
+    With `kernels:default`, each family gets a table that has only `any`, with its default config
+    or, if it has none, the first config of its space. The table of a cross-checked family is empty.
     """
+    if campaign.contents.donor == CURRENT_DONOR:
+        return current_donor(campaign, runner)
 
     def default(family: Message) -> Config | None:
         first = {name: values[0] for name, values in family["space"][0].items()}

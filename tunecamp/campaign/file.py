@@ -33,8 +33,11 @@ _MAX_BYTES = 2**20
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,79}")
 _NAME_RULE = "must be letters, digits and . _ + -, and start with a letter or digit"
 
+BUNDLED_KERNELS = "tunecamp_kernels"
 STARTER_DONOR = "bundled:portable"
 NO_DONOR = "kernels:default"
+CURRENT_DONOR = "kernels:current"
+DONORS_FROM_KERNELS = (NO_DONOR, CURRENT_DONOR)
 
 GridOverride = dict[str, list[Value | list[Any] | dict[str, Any]] | Value]
 
@@ -76,6 +79,8 @@ class Contents:
             require(value is None or bool(NAME.fullmatch(value)), key, _NAME_RULE)
         for key in ("families", "dtypes", "layouts"):
             require(getattr(self, key) != [], key, "must not be empty; leave it out to get all")
+        for key in ("shapes", "dtypes") if self.donor == CURRENT_DONOR else ():
+            require(bool(getattr(self, key)), key, f'must be set if the donor is "{CURRENT_DONOR}"')
         for family, override in self.space.items():
             require(bool(override), f"space.{family}", "must not be empty")
             require(stored(override) == override, f"space.{family}", "must hold only JSON values")
@@ -168,7 +173,7 @@ class Campaign:
     def named_donor(self) -> TableSet | None:
         """Reads the tables that `donor` names, if it names any."""
         given = self.contents.donor
-        return None if given == NO_DONOR else self._read_tables("donor", given)
+        return None if given in DONORS_FROM_KERNELS else self._read_tables("donor", given)
 
     def base(self) -> TableSet | None:
         """Reads the tables that ship for this card today, if this is a follow-up campaign."""

@@ -11,10 +11,10 @@ from tunecamp.campaign.catalog import (
     FamilyView,
     choose_families,
     chosen_tables,
-    default_donor,
+    donor_from_kernels,
     library_tables,
 )
-from tunecamp.campaign.file import NO_DONOR, Campaign
+from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
 from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
 from tunecamp.campaign.resume import refuse_other_tables, request_hash, resume
@@ -58,9 +58,8 @@ class CampaignInputs:
         origins: Mapping[str, str] = {}
         if campaign.kernels_supply_tables:
             donor, origins = library_tables(runner)
-        donor = donor or campaign.laid_out(default_donor(runner))
-        # A donor with no entries only names the families, and more of those may come.
-        refuse_other_tables(run.records, donor if _has_entries(donor) else None, base)
+        donor = donor or campaign.laid_out(donor_from_kernels(campaign, runner))
+        refuse_other_tables(run.records, None if _may_grow(campaign, donor) else donor, base)
         families = choose_families(campaign, current_tables(donor, base), runner)
         if hints:
             families = _with_hints(campaign, families, hints, donor)
@@ -90,7 +89,9 @@ class CampaignInputs:
                 planner = Planner(table, family, shapes, contents.search.seed)
                 entries += planner.entries(pin_shapes=contents.pin_shapes)
                 notes += [*self._table_notes(table), *planner.notes]
-            if family.left_out:
+            # A pin in a `shapes_<variant>` section is read only by the problems that it is for.
+            shared = (e for t in tables for e in t.entries if not e.section.startswith("shapes_"))
+            if family.left_out and (contents.donor != CURRENT_DONOR or any(shared)):
                 notes.append(
                     Note(
                         NoteKind.UNMEASURED_DTYPES,
@@ -141,7 +142,7 @@ class CampaignInputs:
             state.kernels_path = publishable_path(Path(kernels.path), run.records.folder)
         if run.records.started:
             resume(run, state)
-            if not _has_entries(self.donor) and run.records.state.donor != state.donor:
+            if _may_grow(self.campaign, self.donor) and run.records.state.donor != state.donor:
                 run.records.state.donor = state.donor
                 run.records.start(run.records.state, self.donor, self.base)
         else:
@@ -186,8 +187,14 @@ def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
     return TableSet(donor.arch, {**donor.tables, **(base.tables if base else {})}.values())
 
 
-def _has_entries(tables: TableSet) -> bool:
-    return any(table.entries for table in tables.tables.values())
+def _may_grow(campaign: Campaign, donor: TableSet) -> bool:
+    """Whether the donor may change while its records are kept.
+
+    One with no entries only names the families, and more of those may come. `kernels:current`
+    follows the campaign's shapes, and every row names the donor's config that it was timed against.
+    """
+    has_entries = any(table.entries for table in donor.tables.values())
+    return campaign.contents.donor == CURRENT_DONOR or not has_entries
 
 
 def _with_hints(

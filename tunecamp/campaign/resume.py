@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tunecamp.campaign import current
 from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.run import CampaignRun
 from tunecamp.campaign.source import changed_data
@@ -11,7 +12,7 @@ from tunecamp.store.records import Records, tables_source
 from tunecamp.store.state import TUNING_STACK, StackState, State
 from tunecamp.tables import TableSet
 
-_DEFAULT_DONOR = "default"
+_DONORS_FROM_KERNELS = ("default", current.NAME)
 _PLANNED_FIELDS = (
     *("name", "arch", "kernels", "kernel_files", "kernels_path"),
     *("search", "timing", "rule", "entries", "request", "notes", "spaces", "calls", "library"),
@@ -49,7 +50,7 @@ def refuse_other_tables(records: Records, donor: TableSet | None, base: TableSet
     """Raises InputError if the records were measured against another donor or base."""
     if not records.started:
         return
-    from_kernels = records.state.library_tables or records.state.donor.name == _DEFAULT_DONOR
+    from_kernels = records.state.library_tables or records.state.donor.name in _DONORS_FROM_KERNELS
     for role, tables, frozen in (
         ("donor", donor, records.state.donor),
         ("base", base, records.state.base),

@@ -7,11 +7,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tunecamp.adapters import PLAIN, Adapter, Kernels, ServedModel, adapters, split_prefix
-from tunecamp.campaign.file import NAME, NO_DONOR, STARTER_DONOR, as_name, bundled, named_tables
+from tunecamp.campaign.file import (
+    BUNDLED_KERNELS,
+    CURRENT_DONOR,
+    DONORS_FROM_KERNELS,
+    NAME,
+    NO_DONOR,
+    STARTER_DONOR,
+    as_name,
+    bundled,
+    named_tables,
+)
 from tunecamp.errors import InputError, suggestion
 from tunecamp.files import remove_file, user_path, write_atomically
+from tunecamp.shapes.listed import CONV_OPS, Listed
+from tunecamp.shapes.lists import read_shapes
 
-_BUNDLED_KERNELS = "tunecamp_kernels"
+_BUNDLED_DTYPES = ("fp16", "bf16")
+_BUILT_IN_DONORS = (STARTER_DONOR, *DONORS_FROM_KERNELS)
 _RESERVED_MODULES = {*sys.stdlib_module_names, "numpy", "torch", "triton", "tunecamp"}
 
 _TEMPLATE = """\
@@ -30,7 +43,7 @@ donor = {donor}
 # layouts = ["nhwc", "nchw"]
 
 # Your own shapes. Buckets and `any` are measured on those that the donor does not pin.
-# shapes = ["shapes.csv"]
+{shapes}
 
 # Gives each of those shapes, or else each of the families' own, an entry if it gains by one.
 pin_shapes = {pin_shapes}
@@ -41,6 +54,25 @@ pin_shapes = {pin_shapes}
 
 # [rule]
 # min_gain = 1.05
+"""
+
+_CURRENT_TEMPLATE = """\
+name = {name}
+kernels = {kernels}
+
+# Each of the shapes gets an entry, and gains are over the config that it would run today.
+donor = {donor}
+{shapes}
+{families}dtypes = {dtypes}
+{layouts}
+# A gain must hold on every other stack. With none, the result says "one stack only".
+# [stacks.other]
+# python = "../other-venv/bin/python"
+"""
+
+_BUNDLED_LAYOUTS = """
+# The back end of torch.compile runs every layer channels-last. Add "nchw" if you call conv2d so.
+layouts = ["nhwc"]
 """
 
 _MODEL_TEMPLATE = """\
@@ -65,12 +97,13 @@ def write_template(
     donor: str | None,
     families: Sequence[str],
     *,
+    shapes: Sequence[str] = (),
     new_kernel: bool = False,
 ) -> None:
     """Checks all the arguments, and only then writes a campaign file.
 
-    `kernels` and `donor` are relative to the working folder. With `new_kernel`, `kernels` names a
-    file to create, which gets an example kernel.
+    `kernels`, `donor` and the lists in `shapes` are relative to the working folder. With
+    `new_kernel`, `kernels` names a file to create, which gets an example kernel.
     """
     _check_new_campaign(path, name)
     if "" in (kernels, donor):
@@ -80,15 +113,31 @@ def write_template(
         _check_new_kernel(Path(kernels))
     else:
         Kernels.locate(kernels, Path())
-    donor = donor or (STARTER_DONOR if kernels == _BUNDLED_KERNELS else NO_DONOR)
+    listed = [each for file in shapes for each in read_shapes(user_path(file)).shapes]
+    if kernels == BUNDLED_KERNELS:
+        donor = donor or (CURRENT_DONOR if shapes else STARTER_DONOR)
+    donor = donor or NO_DONOR
     available = list(filter(split_prefix(kernels)[0].serves, _donor_families(donor, families)))
-    text = _TEMPLATE.format(
-        name=_toml(name or as_name(path.stem)),
-        kernels=_toml(_relative_kernels(path, kernels)),
-        donor=_toml(donor if donor in (STARTER_DONOR, NO_DONOR) else _relative_place(path, donor)),
-        families=f"{'' if families else '# '}families = {_toml(list(families or available))}",
-        pin_shapes=_toml(donor == NO_DONOR),
-    )
+    lists = [_relative(path, file) for file in shapes]
+    common = {
+        "name": _toml(name or as_name(path.stem)),
+        "kernels": _toml(_relative_kernels(path, kernels)),
+        "donor": _toml(_relative_donor(path, donor)),
+        "shapes": f"{'' if lists else '# '}shapes = {_toml(lists or ['shapes.csv'])}",
+    }
+    if donor == CURRENT_DONOR:
+        text = _CURRENT_TEMPLATE.format(
+            **common,
+            families=f"families = {_toml(list(families))}\n" if families else "",
+            dtypes=_toml(_dtypes_of(listed, kernels)),
+            layouts=_BUNDLED_LAYOUTS if kernels == BUNDLED_KERNELS else "",
+        )
+    else:
+        text = _TEMPLATE.format(
+            **common,
+            families=f"{'' if families else '# '}families = {_toml(list(families or available))}",
+            pin_shapes=_toml(donor == NO_DONOR),
+        )
     write_atomically(path, text.encode())
     if new_kernel:
         try:
@@ -119,16 +168,30 @@ def write_model_template(
     text = _MODEL_TEMPLATE.format(
         name=_toml(name or as_name(path.stem)),
         kernels=_toml(kernels),
-        donor=_toml(donor if donor in (STARTER_DONOR, NO_DONOR) else _relative_place(path, donor)),
+        donor=_toml(_relative_donor(path, donor)),
         families=f"families = {_toml(list(families))}\n" if families else "",
         tables=tables,
     )
     write_atomically(path, text.encode())
 
 
+def _dtypes_of(listed: Sequence[Listed], kernels: str) -> list[str]:
+    """Returns the dtypes to tune for these shapes. They are fp16 if the lists name none."""
+    if not listed:
+        raise InputError(f"The donor {CURRENT_DONOR} needs shapes.", "Name a list with --shapes.")
+    if kernels == BUNDLED_KERNELS:
+        if not (listed := [each for each in listed if each.op in CONV_OPS]):
+            raise InputError(
+                "The shapes include no convolution, and the bundled kernels compute nothing else.",
+                "See how the list is read with `tunecamp shapes`, or name other --kernels.",
+            )
+        listed = [each for each in listed if each.dtype in _BUNDLED_DTYPES]
+    return list(dict.fromkeys(each.dtype for each in listed if each.dtype)) or ["fp16"]
+
+
 def _engine_of(donor: str) -> Adapter | None:
     """Returns the adapter of the serving engine whose tables the donor holds, if it does."""
-    if donor == NO_DONOR:
+    if donor in DONORS_FROM_KERNELS:
         return None
     tables = named_tables(donor, Path())
     return next(
@@ -159,23 +222,23 @@ def _check_new_kernel(file: Path) -> None:
 
 def _default_kernels(donor: str | None) -> str:
     """Returns the kernels of the checkout that holds the donor, or else the bundled ones."""
-    if donor in (None, STARTER_DONOR, NO_DONOR):
-        return _BUNDLED_KERNELS
-    location = _split_revision(donor or "")[0]
+    if donor is None or donor in _BUILT_IN_DONORS:
+        return BUNDLED_KERNELS
+    location = _split_revision(donor)[0]
     for name, adapter in adapters().items():
         if checkout := adapter.detect(user_path(location)):
             return f"{name}:{checkout if _is_rooted(location) else os.path.relpath(checkout)}"
-    if engine := _engine_of(donor or ""):
+    if engine := _engine_of(donor):
         raise InputError(
             f"{donor} holds {engine.title}'s tables, whose names lack some of a layer's sizes.",
             "Add --model with the model's folder or config.json, or name your own --kernels.",
         )
-    return _BUNDLED_KERNELS
+    return BUNDLED_KERNELS
 
 
 def _donor_families(donor: str, wanted: Sequence[str]) -> list[str]:
     """Returns the families that the donor has tables for, which must include the wanted ones."""
-    if donor == NO_DONOR:
+    if donor in DONORS_FROM_KERNELS:
         return []
     tables = named_tables(donor, Path()).tables
     available = list(dict.fromkeys(table.kernel for table in tables.values()))
@@ -191,6 +254,10 @@ def _relative_kernels(file: Path, kernels: str) -> str:
     if adapter.name != PLAIN:
         return f"{adapter.name}:{_relative_place(file, location)}"
     return _relative(file, kernels) if kernels.endswith(".py") else kernels
+
+
+def _relative_donor(file: Path, donor: str) -> str:
+    return donor if donor in _BUILT_IN_DONORS else _relative_place(file, donor)
 
 
 def _relative_place(file: Path, given: str) -> str:

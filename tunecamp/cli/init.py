@@ -28,7 +28,8 @@ def init(
         str | None,
         typer.Option(
             help="The tables to start from, such as the folder of a similar card. "
-            "[default: bundled:portable, or kernels:default for other kernels]",
+            "[default: bundled:portable, or with --shapes kernels:current; for other kernels, "
+            "kernels:default]",
         ),
     ] = None,
     kernels: Annotated[
@@ -36,6 +37,12 @@ def init(
         typer.Option(
             help="The kernels to tune: a module, a .py file or aiter:PATH. "
             "[default: the AITER checkout that holds the donor, or else tunecamp_kernels]",
+        ),
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Tune for the shapes in this list, such as a captured model's."
         ),
     ] = None,
     engine: Annotated[
@@ -76,11 +83,14 @@ def init(
     if model is None:
         if engine is not None or (tp, ep) != (1, 1):
             raise InputError("--engine, --tp and --ep need a model.", "Name it with --model.")
-        write_template(file, name, source, donor, names(families) or (), new_kernel=kernel)
+        chosen = names(families) or ()
+        write_template(file, name, source, donor, chosen, shapes=shapes or (), new_kernel=kernel)
     elif source is not None:
         raise InputError(
             "--model tunes an engine's own kernels.", "Leave out --kernel and --kernels."
         )
+    elif shapes:
+        raise InputError("--model takes its shapes from the model.", "Leave out --shapes.")
     else:
         served = ServedModel(user_path(model), tp, ep)
         write_model_template(file, name, engine, served, donor, names(families) or ())

@@ -175,7 +175,7 @@ def rank_donors(
 ) -> None:
     """Measure several donors on this device, and rank them."""
     from tunecamp.campaign import ranking
-    from tunecamp.campaign.catalog import default_donor, library_tables
+    from tunecamp.campaign.catalog import donor_from_kernels, library_tables
     from tunecamp.campaign.file import Campaign, named_tables
     from tunecamp.cli.opening import local_machine
     from tunecamp.cli.progress import shown_progress
@@ -190,7 +190,7 @@ def rank_donors(
             baseline = f"{file.kernels().adapter.title}'s own configs"
             tables = {baseline: library_tables(runner)[0]}
         else:
-            own = own or default_donor(runner)
+            own = own or donor_from_kernels(file, runner)
             baseline, tables = own.arch, {}
         tables |= {f"{own.arch} (the campaign's)": own} if own else {}
         ranks = ranking.rank_donors(file, tables | others, runner, progress)

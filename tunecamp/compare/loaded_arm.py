@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunecamp.campaign.catalog import FamilyView, view_of
-from tunecamp.campaign.file import Campaign, named_tables
+from tunecamp.campaign.current import current_donor
+from tunecamp.campaign.file import CURRENT_DONOR, Campaign, named_tables
 from tunecamp.campaign.plan import shapes_for
 from tunecamp.compare.arm import SETTINGS, Arm
 from tunecamp.errors import InputError, suggestion
@@ -187,7 +188,10 @@ class LoadedArm:
     def _read_tables(self) -> list[Table]:
         """The tables that the arm names, or else the campaign's, whose base overrides its donor."""
         if self.arm.tables is None:
-            sets = filter(None, (self._campaign.donor(), self._campaign.base()))
+            campaign = self._campaign
+            is_current = campaign.contents.donor == CURRENT_DONOR
+            donor = current_donor(campaign, self.runner) if is_current else campaign.donor()
+            sets = filter(None, (donor, campaign.base()))
             return list({n: t for each in sets for n, t in each.tables.items()}.values())
         try:
             return list(named_tables(self.arm.tables, self.arm.folder).tables.values())

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunecamp import codec
-from tunecamp.campaign.file import NO_DONOR, STARTER_DONOR, Campaign, Contents
+from tunecamp.campaign.file import BUNDLED_KERNELS, NO_DONOR, STARTER_DONOR, Campaign, Contents
 from tunecamp.compare.arm import Arm
 from tunecamp.errors import InputError
 from tunecamp.files import user_path
 from tunecamp.readers.text import read_text
 
 ROLES = ("baseline", "candidate", "reference")
-_BUNDLED_KERNELS = "tunecamp_kernels"
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,8 @@ def _campaign_lists(campaign: Campaign) -> list[Path]:
 def _campaign(path: Path | None, kernels: str | None) -> Campaign:
     """The campaign in `path`, or a default one for the named or the bundled kernels."""
     if path is None:
-        donor = STARTER_DONOR if kernels in (None, _BUNDLED_KERNELS) else NO_DONOR
-        return Campaign(Path("command line"), Contents(kernels or _BUNDLED_KERNELS, donor))
+        donor = STARTER_DONOR if kernels in (None, BUNDLED_KERNELS) else NO_DONOR
+        return Campaign(Path("command line"), Contents(kernels or BUNDLED_KERNELS, donor))
     if kernels is not None:
         raise InputError(
             f"{path} names the kernels already.",

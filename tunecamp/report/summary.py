@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from tunecamp.campaign import current
 from tunecamp.campaign.changes import causes, changed_entries
 from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.judge.routing import RoutedKey
@@ -60,7 +61,7 @@ def _compared_with(results: Results) -> str:
     state = results.state
     if state.base:
         return "base"
-    if state.library_tables:
+    if state.library_tables or state.donor.name == current.NAME:
         return "library"
     return "listed" if any(entry.cross_checked for entry in state.entries) else "donor"
 

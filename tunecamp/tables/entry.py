@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 NEAREST = "M"
+PINS_ONLY = "pins_only"
 ROUTE_FLAG = "route_exact_only"
 TRITON_VERSION = "triton_version"
 

@@ -5,7 +5,7 @@ from tunecamp.shapes import Shape
 from tunecamp.values import stored
 from tunecamp.worker import catalog
 from tunecamp.worker.configs import restored
-from tunecamp.worker.messages import Message, problem_from_json, problem_to_json
+from tunecamp.worker.messages import Message, PluginError, problem_from_json, problem_to_json
 from tunecamp.worker.plugin import Plugin
 
 
@@ -48,6 +48,20 @@ class Describer:
 
     def current_tables(self, device: str) -> list[CurrentTable]:
         return [t for each in self.plugin.families.values() for t in each.current_tables(device)]
+
+    def current_launches(self, problems: list[Message]) -> list[tuple[object, ...]] | None:
+        """Returns the family, key, variants and config of each launch for these problems.
+
+        It returns None if the plug-in does not say what it launches.
+        """
+        if (launches := self.plugin.current_launches) is None:
+            return None
+        found: list[tuple[object, ...]] = []
+        for name, stage, config in (e for p in problems for e in launches(problem_from_json(p))):
+            if (family := self.plugin.families.get(name)) is None:
+                raise PluginError(f"`current_launches` names '{name}', which is not a family")
+            found.append((name, family.key(stage.shape), [*family.variants(stage)], stored(config)))
+        return found
 
     def routes(self, family: str, problem: Message) -> Message:
         return catalog.describe_routes(self.plugin.families, family, problem_from_json(problem))

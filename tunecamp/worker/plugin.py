@@ -4,17 +4,21 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import TypeAlias
 
 from tunecamp.errors import InputError
-from tunecamp.family import Family
+from tunecamp.family import Config, Family
+from tunecamp.shapes import Problem
 from tunecamp.worker.catalog import faults
 from tunecamp.worker.interpreter_fix import fix_interpreter
 from tunecamp.worker.messages import Message, PluginError, one_line
 from tunecamp.worker.source import source_hash
+
+CurrentLaunches: TypeAlias = Callable[[Problem], Iterable[tuple[str, Problem, Config]]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Plugin:
     sha256: str
     files: dict[str, Message]
     """The `sha256`, `kind` and `path` of each file that the hash covers, by its name."""
+    current_launches: CurrentLaunches | None = None
+    """The module's function of that name, if it has one."""
 
 
 def load(
@@ -71,7 +77,8 @@ def load(
         }
         for name, file in files.items()
     }
-    return Plugin(families, source_hash(files), described)
+    launches = getattr(loaded, "current_launches", None)
+    return Plugin(families, source_hash(files), described, launches)
 
 
 def _import_from(name: str, path: Path) -> None:

@@ -50,7 +50,8 @@ class FuseConvolutions(CustomGraphPass):
         if self._earlier:
             return None  # Nothing is cached, since nothing tells when that pass changes.
         tables = named_tables()
-        files = [*_PACKAGE.rglob("*.py"), *Path(tables or _PACKAGE).rglob("*.json")]
+        files = {*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.json")}
+        files |= set(Path(tables).rglob("*.json") if tables else ())
         state = (self._candidates, tables, torch.backends.cudnn.benchmark)
         return get_hash_for_files(tuple(sorted(map(str, files))), repr(state))
 

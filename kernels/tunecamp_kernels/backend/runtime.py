@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from tunecamp_kernels.arguments import DTYPES
-from tunecamp_kernels.conv.layer import FusedRun, Layer, memory_format
+from tunecamp_kernels.conv.layer import FusedRun, Layer, laid_out, memory_format
 from tunecamp_kernels.device import current_device
-from tunecamp_kernels.forward import dense, laid_out, plan_2d
+from tunecamp_kernels.forward import dense, plan_2d
 
 _CHANNELS_LAST = torch.channels_last
 
@@ -43,6 +43,8 @@ def convolve(
     The compiler has checked the operands, and has selected their GPU. This does not go through
     torch's dispatcher, which would cost the host more than all the rest.
     """
+    if torch._C._len_torch_dispatch_stack():
+        _show_to_dispatch_modes(x, w, geometry)
     run, w_order = _plan(
         *(x.shape, w.shape, out.shape, w.is_contiguous(), x.dtype, x.get_device()),
         *(geometry, activation, residual is not None, tables, candidate),
@@ -55,6 +57,12 @@ def convolve(
         scale,
         None if residual is None else dense(residual, _CHANNELS_LAST),
     )
+
+
+def _show_to_dispatch_modes(x: torch.Tensor, w: torch.Tensor, geometry: tuple[Any, ...]) -> None:
+    """Calls torch's convolution on meta tensors, so that `tunecamp capture` records the layer."""
+    x, w = (torch.empty_like(t, device="meta", memory_format=_CHANNELS_LAST) for t in (x, w))
+    torch.conv2d(x, w, None, *geometry)
 
 
 @functools.lru_cache(maxsize=4096)

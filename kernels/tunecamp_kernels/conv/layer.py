@@ -167,3 +167,12 @@ class Layer(NamedTuple):
 
 def memory_format(layout: str) -> torch.memory_format:
     return torch.channels_last if layout == "nhwc" else torch.contiguous_format
+
+
+def laid_out(layer: Layer, layout: str, w_contiguous: bool) -> Layer:
+    """`layer` with the layouts in which the kernels take its operands."""
+    if layer.H == layer.W == layer.P == layer.Q == 1:
+        layout = "nhwc"  # Both layouts are the same bytes, and this one has the wider loads.
+    # A weight in neither layout is copied to the one that needs no packing.
+    w_layout = layout if layer.taps == 1 or layer.C == 1 else "nchw" if w_contiguous else "nhwc"
+    return layer._replace(x_layout=layout, w_layout=w_layout, y_layout=layout)

@@ -30,6 +30,9 @@ class WinogradStage(ConvFamily):
     def accepts(self, conv: ConvShape) -> bool:
         return winograd.serves(Layer.of(conv, "nchw"))
 
+    def variants(self, problem: Problem) -> Sequence[str]:
+        return (problem.layout or "nchw",)
+
     def m(self, shape: Shape) -> int:
         return winograd.tile_count(Layer.of(self.conv(shape), "nchw"))
 

@@ -3,6 +3,7 @@
 import copy
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from torch._inductor.utils import fresh_inductor_cache
 from torch.nn import functional as F
 
 from tunecamp.shapes import ConvShape
+from tunecamp.shapes.capture import operator_recorder
+from tunecamp.shapes.listed import Listed
 from tunecamp_kernels import configs, router
 from tunecamp_kernels.backend import choice, compile_graph, folding, group_norm, runtime, upsampling
 from tunecamp_kernels.conv.layer import Layer
@@ -429,6 +432,16 @@ def test_measuring_leaves_the_random_numbers_alone(device, caplog, dtype):
         assert_right(compiled(model, measure=True)(x), model, x, 2e-2)
     assert caplog.text.count("against torch's") == 2
     assert torch.equal(torch.cuda.get_rng_state(), state)
+
+
+def test_a_capture_sees_the_layers_that_compiled_code_gives_to_the_kernels(device, launched):
+    model, x, calls = block().eval().to(device, torch.float16), image(device), Counter()
+    run = compiled(model)
+    run(x)
+    with operator_recorder(calls, Counter(), compiles=True):
+        run(x)
+    shape = ConvShape(*x.shape, 8, 3, 3, ph=1, pw=1).shape
+    assert launched == 2 * BLOCK and calls == {Listed("conv_fwd", shape, "fp16", "nhwc"): 2}
 
 
 def test_cached_code_keeps_its_kernels_and_tells_the_options_apart(device, launched, monkeypatch):

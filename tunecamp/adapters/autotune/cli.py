@@ -267,6 +267,7 @@ def _finish(folder: CaptureFolder, session: Session) -> dict[str, Any]:
         "launches": len({launch["id"] for log in logs for launch in log.launches}),
         "tensor_bytes": folder.tensor_bytes(),
         "shapes": len(found.shapes),
+        "convolutions": sum(listed.op == "conv_fwd" for listed in found.shapes),
         "shape_list": str(folder.shapes) if found.shapes else None,
     }
 
@@ -282,6 +283,10 @@ def _captured(summary: dict[str, Any], device: str | None) -> Iterator[DocumentP
             f"The shapes of convolutions and matrix products, {summary['shapes']:,} in all, are in "
             f"{summary['shape_list']}."
         )
+    if summary["convolutions"]:
+        init = shlex.join(["tunecamp", "init", "model.toml", "--shapes", summary["shape_list"]])
+        lead = "To tune the bundled kernels for those convolutions" if keys else "Next"
+        yield Styled(f"{lead}: {init}")
     if keys:
         yield (
             f"The folder holds {summary['tensor_bytes'] / 2**20:,.1f} MiB of your program's "

@@ -1,0 +1,99 @@
+"""The donor `kernels:current`, on a simulated card. All times are simulated."""
+
+import json
+import tomllib
+
+import pytest
+
+from simulation import DONOR, Card, SimulatedRunner, Simulation
+from support import CPU_FAULTS, answer, write_plugin
+from tunecamp.campaign.template import write_template
+from tunecamp.errors import InputError
+from tunecamp.shapes import Shape
+from tunecamp.tables import EntryId
+
+CAMPAIGN = """
+kernels = "sim.py"
+donor = "kernels:current"
+shapes = "shapes.csv"
+dtypes = ["fp16"]
+[rule]
+controls = 24
+"""
+HEURISTIC = """
+
+def current_launches(problem):
+    delay_ms = 1 if problem.shape.M < 10 else 4
+    return [("double", problem, {"DELAY_MS": delay_ms, "FAULT": "none"})] * (problem.shape.M < 100)
+"""
+CONV = "N,C,H,W,K,R,S,dtype\n1,8,8,8,8,1,1,{}\n"
+
+
+@pytest.fixture
+def simulation(tmp_path, monkeypatch):
+    def launches(runner, problems):
+        family = runner.card.families[0]
+        return [(family, Shape(p["shape"]).key, [p["dtype"]], DONOR) for p in problems]
+
+    monkeypatch.setattr(SimulatedRunner, "_current_launches", launches, raising=False)
+    made = Simulation(tmp_path, Card())
+    made.path.write_text(CAMPAIGN)
+    (tmp_path / "shapes.csv").write_text("M\n100\n")
+    return made
+
+
+def test_a_further_shape_gets_a_pin_and_the_earlier_ones_are_not_searched_again(simulation):
+    before = simulation.run().rows("coarse", "final")
+    (simulation.folder / "shapes.csv").write_text("M\n100\n100000\n")
+    after = simulation.run().rows("coarse", "final")
+    assert after[: len(before)] == before != after
+    assert list(simulation.verdicts()) == ["M=100", "M=100000"]
+    (table,) = simulation.results().emitted().tables.tables.values()
+    assert list(table.entries) == [EntryId("shapes_fp16", key) for key in ("M=100", "M=100000")]
+
+
+@pytest.mark.parametrize(
+    ("launches", "cause"), [(None, "needs a function `current_launches`"), ([], "launch nothing")]
+)
+def test_kernels_that_name_no_launch_are_refused(simulation, monkeypatch, launches, cause):
+    monkeypatch.setattr(SimulatedRunner, "_current_launches", lambda *_, **__: launches)
+    with pytest.raises(InputError, match=cause):
+        simulation.run()
+
+
+@pytest.mark.parametrize("key", ["shapes", "dtypes"])
+def test_the_donor_needs_shapes_and_dtypes(simulation, key):
+    simulation.path.write_text(CAMPAIGN.replace(key, f"# {key}", 1))
+    with pytest.raises(InputError, match=f"'{key}' must be set"):
+        simulation.run()
+
+
+@pytest.mark.parametrize(("listed", "tuned"), [("bf16", "bf16"), ("fp32", "fp16"), ("", "fp16")])
+def test_init_takes_the_dtypes_that_the_bundled_kernels_have(tmp_path, monkeypatch, listed, tuned):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "layers.csv").write_text(CONV.format(listed))
+    write_template(file := tmp_path / "new/model.toml", None, None, None, (), shapes=["layers.csv"])
+    written = tomllib.loads(file.read_text())
+    assert (written["donor"], written["dtypes"]) == ("kernels:current", [tuned])
+    assert written["shapes"] == ["../layers.csv"]
+
+
+def test_init_refuses_a_list_with_no_convolution_for_the_bundled_kernels(tmp_path):
+    (shapes := tmp_path / "layers.csv").write_text("M,N,K\n1,2,3\n")
+    with pytest.raises(InputError, match="no convolution"):
+        write_template(tmp_path / "model.toml", None, None, None, (), shapes=[str(shapes)])
+    assert not (tmp_path / "model.toml").exists()
+
+
+@pytest.mark.slow
+def test_gains_are_over_the_programs_own_heuristic(tmp_path):
+    write_plugin(tmp_path / "sim.py", CPU_FAULTS + HEURISTIC)
+    (tmp_path / "shapes.csv").write_text("M\n4\n40\n400\n")
+    (tmp_path / "own.toml").write_text(CAMPAIGN.replace("fp16", "fp32"))
+    result = answer(tmp_path, "run", "own.toml", "--device", "cpu")
+    assert (result["entries"], result["tuned"], result["compared_with"]) == (2, 1, "library")
+    assert result["audit"]["ok"]
+    assert {note["kind"] for note in result["audit"]["notes"]} == {"caveat"}
+    (table,) = (tmp_path / result["tables"]).rglob("DEFAULT.json")
+    pins = json.loads(table.read_text())["shapes"]
+    assert {key: config["DELAY_MS"] for key, config in pins.items()} == {"M=4": 1, "M=40": 1}
