@@ -174,7 +174,13 @@ class Bench:
         return max(layer.flops / self.flops_per_us, layer.least_bytes / self.bytes_per_us)
 
     def rivals(self, case: Case) -> list[Convolution]:
-        return [case.bound(conv2d, tables=self.tables), case.bound(torch.nn.functional.conv2d)]
+        """Ours, and then each way to run the layer in torch, of which the fastest counts."""
+        found = [case.bound(conv2d, tables=self.tables), case.bound(torch.nn.functional.conv2d)]
+        if case.layout == "nchw" and case.shape.groups == case.shape.C > 1:
+            # torch runs many such layers in a kernel of its own, and never asks cuDNN.
+            choice = {"benchmark": True, "deterministic": False, "allow_tf32": False}
+            found.append(case.bound(torch.cudnn_convolution, **choice))
+        return found
 
     def warm_us(self, case: Case, rivals: Sequence[Convolution]) -> list[float]:
         ((x, w),) = case.tensors("cuda")
@@ -204,9 +210,9 @@ class Bench:
         if (case.shapes, case.dtype) == ("reference-48", "fp16"):
             timers["cold"] = self.cold_us
         for cache, timer in timers.items():
-            ours_us, cudnn_us = timer(case, rivals)
+            ours_us, *others_us = timer(case, rivals)
             names = (case.shapes, case.shape.key, case.layout, case.dtype, cache, route)
-            yield Row(*names, ours_us, cudnn_us, self.roofline_us(case), error)
+            yield Row(*names, ours_us, min(others_us), self.roofline_us(case), error)
 
     def eager_us(self, case: Case, calls: int = 300) -> list[float]:
         """The host's time for a call, on a layer that the GPU finishes sooner."""
@@ -265,7 +271,7 @@ def main() -> int:
         default=os.environ.get("TUNECAMP_TABLES") or None,
         help="one architecture's tables (default: $TUNECAMP_TABLES, or else the shipped ones)",
     )
-    parser.add_argument("--json", type=Path, help="write every measurement to this file")
+    parser.add_argument("--json", type=Path, help="write the measurements here, as they arrive")
     parser.add_argument("--no-template", action="store_true", help="leave out torch.compile")
     parser.add_argument(
         "--every-algorithm",
@@ -302,9 +308,16 @@ def main() -> int:
         f"{bench.flops_per_us / 1e6:.0f} TFLOP/s, {bench.bytes_per_us / 1e6:.2f} TB/s"
     )
     print(f"{machine}\nCompiled in {time.monotonic() - start:.0f} s.\n", flush=True)
-    rows = []
+    rows: list[Row] = []
+
+    def save(**more: object) -> None:
+        if arguments.json:
+            document = {"machine": machine, **more, "rows": [asdict(row) for row in rows]}
+            arguments.json.write_text(json.dumps(document))
+
     for row in itertools.chain.from_iterable(map(bench.measure, cases)):
         rows.append(row)
+        save()
         if (row.dtype, row.cache) == ("fp16", "warm"):
             print(
                 f"{row.key:70} {row.layout} {row.route:9} {row.ours_us:7.1f} µs, cuDNN "
@@ -324,9 +337,7 @@ def main() -> int:
     for key, (ours_us, template_us) in against.items():
         print(f"torch.compile's template, {key} nhwc: {template_us:.1f} µs, ours {ours_us:.1f} µs")
     print(f"\nFinished in {time.monotonic() - start:.0f} s.")
-    if arguments.json:
-        document = {"machine": machine, "eager_us": eager, "ours_and_template_us": against}
-        arguments.json.write_text(json.dumps({**document, "rows": [asdict(row) for row in rows]}))
+    save(eager_us=eager, ours_and_template_us=against)
     return 0 if passed else 1
 
 

@@ -21,6 +21,7 @@ from torch import nn
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.select_algorithm import extern_kernels
 
+from tunecamp_kernels import dispatch
 from tunecamp_kernels.backend import choice, compile_graph
 
 DEVICE = "cuda"
@@ -145,6 +146,13 @@ def training(model: nn.Module, x: torch.Tensor, arm: str) -> Call:
     return step
 
 
+def bundled_layers(step: Call) -> int:
+    """How many layers of a training step run in the bundled kernels. Short ones stay with torch."""
+    with mock.patch.object(dispatch, "_with_gradient", wraps=dispatch._with_gradient) as counted:
+        step()
+    return counted.call_count
+
+
 def build(
     network: str, names: Sequence[str], trains: bool, lock: GpuLock
 ) -> tuple[dict[str, Arm], dict[str, dict[str, Any]]]:
@@ -172,6 +180,8 @@ def build(
             arms[name] = Arm(call, graphed=not trains)
             error = (arms[name].result.float() - expected).norm() / expected.norm()
             facts[name] = {"rel_l2": float(error), "first_call_s": first_call_s}
+            if trains and name == "swapped":
+                facts[name]["bundled_layers"] = bundled_layers(call)
         layers = collections.Counter(record.getMessage() for record in choices.buffer)
         facts[name]["layers"] = dict(layers)
     return arms, facts

@@ -141,6 +141,10 @@ def report(results: Results) -> list[str]:
         if mean < least_mean or min(ratios) < least:
             misses.append(title)
 
+    for row, arms in results.items():
+        if (layers := arms.get("swapped", {}).get("bundled_layers")) is not None:
+            print(f"\nIn {row}, {layers} layers ran in the bundled kernels, and the rest in torch.")
+
     print("\nrel_l2 against float32")
     for row, arms in results.items():
         errors = {arm: facts["rel_l2"] for arm, facts in arms.items() if "rel_l2" in facts}

@@ -19,7 +19,7 @@ def test_the_fold_and_the_group_statistics_compile(target):
 
     def launch():
         folding.fold((128,) * layers, 1e-5, *[None, *[vector] * 4] * layers, out=out)
-        group_norm.statistics(x, vector, None, 32, 1e-5, out=out)
+        group_norm.statistics(x, vector, None, 32, 1e-5, vector, out=out)
 
     try:
         fold, add_up, _ = replay(launch, TARGETS[target], compile=True)

@@ -142,6 +142,6 @@ def test_the_kernels_of_the_torch_compile_backend_compile(compiled, target):
         folding._plan.cache_clear()  # These plans may be another target's.
         group_norm._plan.cache_clear()
         folding.fold((128,), 1e-5, None, *[vector] * 4, out=out)
-        group_norm.statistics(x, vector, None, 32, 1e-5, out=out)
+        group_norm.statistics(x, vector, None, 32, 1e-5, vector, out=out)
 
     assert len(compiled(call, target)) == 3

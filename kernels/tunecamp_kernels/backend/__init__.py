@@ -27,6 +27,7 @@ _MEASURE, _CANDIDATES = "tunecamp.measure", "tunecamp.candidates"
 _USUAL_CANDIDATES, _MOST_CANDIDATES = 3, 1 + SUGGESTIONS
 _CONVOLUTIONS = (
     *(torch.conv2d, torch.ops.aten.conv2d, torch.ops.aten.conv2d.default),
+    torch.ops.aten.conv2d.padding,
     *(torch.convolution, torch.ops.aten.convolution, torch.ops.aten.convolution.default),
 )
 
@@ -44,7 +45,8 @@ def compile_graph(
     `"tunecamp.measure": False`, every supported layer takes the bundled kernels, and none is timed.
     Otherwise `"tunecamp.candidates"` is how many configs of each layer are timed.
     """
-    settings = {**list_mode_options(mode or "default"), **(options or {})}
+    given = {name.replace("-", "_"): value for name, value in (options or {}).items()}
+    settings = {**list_mode_options(mode or "default"), **given}
     measure = settings.pop(_MEASURE, True)
     if not isinstance(measure, bool):
         raise TypeError(f"the option {_MEASURE} is {measure!r}, and must be True or False")
@@ -63,8 +65,9 @@ def compile_graph(
 
     fuse_upsampling(module)
     with config.patch(settings):
-        if config.cpp_wrapper:
-            raise ValueError("the kernels are launched from Python, so cpp_wrapper must be off")
+        for wrapper in ("cpp_wrapper", "fx_wrapper"):
+            if getattr(config, wrapper, False):
+                raise ValueError(f"the kernels are launched from Python, so {wrapper} must be off")
         table = {op: rule for op, rule in select_decomp_table().items() if op not in KEPT_WHOLE}
         fuse = FuseConvolutions(candidates if measure else 0, config.post_grad_custom_pre_pass)
     # The layers that stay with cuDNN have to be channels-last like their neighbours.

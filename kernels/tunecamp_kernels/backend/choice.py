@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
-from triton import OutOfResources
+from triton.errors import TritonError
 
 from tunecamp_kernels import configs, router
 from tunecamp_kernels.arguments import DTYPES
@@ -43,6 +43,8 @@ class Case(NamedTuple):
     activation: str | None
     dtype: torch.dtype
     device: torch.device
+    saves_pass: bool = True
+    """Whether cuDNN's result would need a pass of its own for the epilogue."""
 
     @classmethod
     def of(cls, match: Match) -> Case:
@@ -59,7 +61,7 @@ class Case(NamedTuple):
                 match.w.op == "placeholder" and w.is_contiguous(),
             ),
             *(bool(match.bias), bool(match.affine), bool(match.residual), match.activation),
-            *(x.dtype, x.device),
+            *(x.dtype, x.device, match.saves_pass),
         )
 
     def __str__(self) -> str:
@@ -127,7 +129,8 @@ def race(
     ours(0)  # A first call compiles the kernels.
     usable, best = [0], 0
     for candidate in range(1, candidates):
-        with suppress(OutOfResources):  # The cost model only estimates the shared memory.
+        # The cost model only estimates the shared memory, and the compiler may fail on a config.
+        with suppress(TritonError, RuntimeError):
             ours(candidate)
             usable.append(candidate)
     if len(usable) > 1:
@@ -167,11 +170,10 @@ def rivals(case: Case, tables: str | None) -> tuple[Callable[[int], object], Cal
             )
         else:
             result = functional.conv2d(x, w, None, *case.geometry)
-        # Inductor's epilogue is one pass over the result, whose time is that of its traffic. A
-        # bias alone costs nothing, since it joins the kernel that reads the result.
-        if residual is not None:
-            return result.add_(residual)
-        return result.relu_() if case.affine or case.activation else result
+        if not case.saves_pass:
+            return result
+        # Inductor's epilogue is one pass over the result, whose time is that of its traffic.
+        return result.relu_() if residual is None else result.add_(residual)
 
     return ours, theirs
 

@@ -72,7 +72,7 @@ def _sum_kernel(
 
 @triton.jit(do_not_specialize=_SIZES)
 def _join_kernel(
-    x_ptr, sums_ptr, weight_ptr, bias_ptr, out_ptr, C, pixels, chunks, eps,
+    x_ptr, sums_ptr, weight_ptr, bias_ptr, shift_ptr, out_ptr, C, pixels, chunks, eps,
     GROUP: tl.constexpr, OVERLAP: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     """A program takes the GROUP channels of one group in one image."""
@@ -91,12 +91,16 @@ def _join_kernel(
         squares += tl.load(sums_ptrs + C, mask=live, other=0.0)
     distance = tl.sum(sums, 0) / pixels
     means, variances = first + distance, tl.sum(squares, 0) / pixels - distance * distance
+    shift = tl.zeros((BLOCK_C,), tl.float32)
+    if shift_ptr is not None:
+        shift = tl.load(shift_ptr + image * C + c, mask=in_group, other=0.0).to(tl.float32)
+    means += shift
     mean = tl.sum(means) / GROUP
     variance = tl.sum(tl.where(in_group, variances + (means - mean) * (means - mean), 0.0)) / GROUP
     scale = tl.zeros((BLOCK_C,), tl.float32) + 1.0 / tl.sqrt(variance + eps)
     if weight_ptr is not None:
         scale *= tl.load(weight_ptr + c, mask=in_group, other=0.0).to(tl.float32)
-    bias = -mean * scale
+    bias = (shift - mean) * scale
     if bias_ptr is not None:
         bias += tl.load(bias_ptr + c, mask=in_group, other=0.0).to(tl.float32)
     tl.store(out_ptr + image * 2 * C + c, scale, mask=in_group)
@@ -109,14 +113,18 @@ def statistics(
     bias: torch.Tensor | None,
     groups: int,
     eps: float,
+    shift: torch.Tensor | None = None,
     *,
     out: torch.Tensor,
 ) -> None:
-    """Writes a float32 [N, 2, C], with which the norm is x · out[:, 0] + out[:, 1]."""
+    """Writes a float32 [N, 2, C], with which the norm is x · out[:, 0] + out[:, 1].
+
+    With `shift`, which is a contiguous [N, C, 1, 1], that is the norm of x + shift.
+    """
     add_up, join, elements = _plan(x.shape, groups, eps, x.get_device())
     x, sums = dense(x, torch.channels_last), out.new_empty(elements)
     add_up(x, sums)
-    join(x, sums, weight, bias, out)
+    join(x, sums, weight, bias, shift, out)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -86,12 +86,13 @@ def folded_size(channels: Sequence[int]) -> list[Any]:
     return [len(channels), 2, round_up(max(channels), 4)]
 
 
-def normalise_groups(groups: int, eps: float, x: Any, weight: Any, bias: Any) -> Any:
+def normalise_groups(groups: int, eps: float, x: Any, added: Any, weight: Any, bias: Any) -> Any:
+    """The group norm of `x`, or of `x + added` if `added` is an [N, C, 1, 1] and not None."""
     (N, C, _, _), dtype = x.get_size(), x.get_dtype()
     x = _channels_last(x)
     layout = ir.FixedLayout(x.get_device(), torch.float32, [N, 2, C])
-    vectors = (_contiguous(weight), _contiguous(bias))
-    both = ir.TensorBox.create(_Call(group_norm.statistics, layout, x, *vectors, groups, eps))
+    operands = (x, _contiguous(weight), _contiguous(bias), groups, eps, _contiguous(added))
+    both = ir.TensorBox.create(_Call(group_norm.statistics, layout, *operands))
     scale, shift = (
         lowerings[aten.view](lowerings[aten.select](both, 1, i), [N, C, 1, 1]) for i in (0, 1)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,7 @@ _ACTIVATIONS: dict[object, str] = {
 }
 _PRODUCTS = (aten.convolution.default, aten.addmm.default, aten.mm.default)
 _RESHAPES = (aten.reshape.default, aten.view.default)
+_SCALINGS = (aten.mul.Tensor, aten.div.Tensor)
 
 KEPT_WHOLE = frozenset({_BATCH_NORM, aten.native_group_norm.default, *_ACTIVATIONS})
 """Operators that Inductor must not decompose before they have been looked for."""
@@ -71,6 +72,8 @@ class Match:
     activation: str | None = None
     candidate: int = 0
     """Which of the layer's configs is to run, as `runtime.convolve` numbers them."""
+    saves_pass: bool = False
+    """What `_saves_pass` says of the layer."""
 
     @property
     def linear(self) -> bool:
@@ -122,6 +125,9 @@ def match_layer(
     while (user := _only_user(match.nodes[-1])) and user not in taken:
         if not _extend(match, user, late):
             break
+    if match.affine:
+        match.affine = _frozen_batch_norm(match.affine, match.size[1]) or match.affine
+    match.saves_pass = _saves_pass(match, taken)
     # cuBLAS adds a bias by itself, so a linear layer with nothing more has nothing to gain.
     return match if match.has_epilogue or not match.linear else None
 
@@ -176,8 +182,8 @@ def _extend(match: Match, node: fx.Node, late: Collection[fx.Node]) -> bool:
 
     if node.target == aten.permute.default:
         match.axes = tuple(match.axes[axis] for axis in arguments[1])
-    elif node.target == aten.clone.default:
-        pass  # Dropout leaves one when it is off.
+    elif _is_copy(node):
+        pass
     elif match.activation or not _same_size(value(result).shape, value(last).shape):
         return False
     elif activation := _activation(node):
@@ -210,6 +216,50 @@ def _extend(match: Match, node: fx.Node, late: Collection[fx.Node]) -> bool:
     return True
 
 
+def _is_copy(node: fx.Node) -> bool:
+    """Dropout leaves a clone when it is off, and diffusers' blocks divide their results by 1."""
+    by_one = node.target in _SCALINGS and not isinstance(node.args[1], fx.Node)
+    return node.target == aten.clone.default or (by_one and node.args[1] == 1)
+
+
+def _frozen_batch_norm(affine: Affine, channels: int) -> Affine | None:
+    """The norm's own vectors, if the scale and the bias are computed as detectors compute them.
+
+    That is `scale = weight * (variance + eps).rsqrt()` and `bias - mean * scale`. Inductor would
+    launch a kernel for each layer's, whereas one launch folds the vectors of many layers.
+    """
+
+    def operands(node: Any, target: object) -> tuple[Any, ...]:
+        """The arguments of a node that calls `target`, without reshapes. Otherwise two Nones."""
+        node = _unshaped(node)
+        fits = isinstance(node, fx.Node) and node.target == target and not node.kwargs
+        return tuple(map(_unshaped, node.args)) if fits else (None, None)
+
+    weight, root = operands(affine.weight, aten.mul.Tensor)
+    variance, eps = operands(operands(root, aten.rsqrt.default)[0], aten.add.Tensor)
+    bias, product = operands(affine.bias, aten.sub.Tensor)
+    mean, scale = operands(product, aten.mul.Tensor)
+    vectors = (mean, variance, weight, bias)
+    if affine.variance or scale is not _unshaped(affine.weight) or not isinstance(eps, float):
+        return None
+    if not all(isinstance(each, fx.Node) and _is_vector(each, channels) for each in vectors):
+        return None
+    return Affine(mean, variance, weight, bias, eps)
+
+
+def _unshaped(node: Any) -> Any:
+    while isinstance(node, fx.Node) and node.target in _RESHAPES:
+        node = node.args[0]
+    return node
+
+
+def _is_vector(node: fx.Node, length: int) -> bool:
+    tensor = node.meta.get("val")
+    if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
+        return False
+    return _same_size(tensor.shape, [length])
+
+
 def _activation(node: fx.Node) -> str | None:
     name = _ACTIVATIONS.get(node.target)
     if name == "relu6" and node.args[1:] != (0, 6):
@@ -230,6 +280,52 @@ def group_norm_result(node: fx.Node) -> fx.Node | None:
         return None
     fixed = all(isinstance(each, (int, float)) for each in (channels, groups, eps))
     return result if fixed and value(x).dim() == 4 and is_supported(value(x)) else None
+
+
+def shifted_image(norm: fx.Node) -> tuple[fx.Node, fx.Node] | None:
+    """The two terms of a group norm's input, if that is an image plus an [N, C, 1, 1].
+
+    U-Nets add their time embedding so. It only moves each channel's mean, so the sum need not be
+    stored.
+    """
+    total: Any = norm.args[0]
+    while total.target == aten.clone.default and _only_user(total):
+        total = total.args[0]
+    if total.target != aten.add.Tensor or total.kwargs or not _only_user(total):
+        return None
+    image, shift = total.args
+    if not (isinstance(image, fx.Node) and isinstance(shift, fx.Node) and _is_like(image, total)):
+        return None
+    tensor, wanted = shift.meta.get("val"), (*value(total).shape[:2], 1, 1)
+    alike = isinstance(tensor, torch.Tensor) and tensor.dtype == value(total).dtype
+    return (image, shift) if alike and _same_size(value(shift).shape, wanted) else None
+
+
+def _saves_pass(match: Match, taken: Collection[fx.Node]) -> bool:
+    """Whether Inductor would need one more pass over the result if cuDNN ran the layer.
+
+    It does the epilogue's work for nothing inside a pointwise kernel that reads the result. It even
+    adds a lone bias inside a reduction. `taken` are the nodes that other layers have fused.
+    """
+    readers = list(_readers(match.nodes[-1], taken))
+    stored = (*_PRODUCTS, aten.native_group_norm.default, "output")
+    if any(reader in taken or reader.target in stored for reader in readers):
+        return match.has_epilogue or bool(match.bias)
+    return match.has_epilogue and not all(map(_is_pointwise, readers))
+
+
+def _readers(node: fx.Node, taken: Collection[fx.Node]) -> Iterator[fx.Node]:
+    """The nodes that read a result, other than views and copies of it."""
+    for user in node.users:
+        if user not in taken and (getattr(user.target, "is_view", False) or _is_copy(user)):
+            yield from _readers(user, taken)
+        else:
+            yield user
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    untagged = (aten.cat.default, torch.ops.prims.convert_element_type.default, *KEPT_WHOLE)
+    return node.target in untagged or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:

@@ -15,8 +15,10 @@ from torch._inductor import pattern_matcher
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._inductor.decomposition import select_decomp_table
 
+from tunecamp_kernels import configs
 from tunecamp_kernels.backend import choice, folding, group_norm, lowering, matching
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.device import current_device
 from tunecamp_kernels.forward import named_tables
 
 _PACKAGE = Path(__file__).parents[1]
@@ -49,10 +51,10 @@ class FuseConvolutions(CustomGraphPass):
         """Inductor's cache keeps the measured choices for as long as this stays the same."""
         if self._earlier:
             return None  # Nothing is cached, since nothing tells when that pass changes.
-        tables = named_tables()
-        files = {*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.json")}
-        files |= set(Path(tables).rglob("*.json") if tables else ())
-        state = (self._candidates, tables, torch.backends.cudnn.benchmark)
+        folder, files = named_tables(), [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.json")]
+        tables = configs.tables_for(folder, current_device().name) if folder else {}
+        digests = sorted((family, table.digest) for family, table in tables.items())
+        state = (self._candidates, folder, digests, torch.backends.cudnn.benchmark)
         return get_hash_for_files(tuple(sorted(map(str, files))), repr(state))
 
     def _choose_layers(self, graph: fx.Graph) -> list[Match]:
@@ -112,7 +114,8 @@ def _replace_group_norms(graph: fx.Graph) -> None:
         if result := matching.group_norm_result(node):
             x, weight, bias, _, channels, _, groups, eps = list[Any](node.args)
             if channels // groups <= group_norm.MOST_CHANNELS:
-                new = _insert(result, lowering.normalise_groups, (groups, eps), (x, weight, bias))
+                operands = (*(matching.shifted_image(node) or (x, None)), weight, bias)
+                new = _insert(result, lowering.normalise_groups, (groups, eps), operands)
                 _replace([node, result], new)
 
 

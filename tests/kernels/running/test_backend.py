@@ -175,6 +175,24 @@ def test_a_frozen_batch_norm_is_a_scale_and_a_bias(device, launched):
     assert launched == [Fused(True, False, "relu")]
 
 
+def test_a_detectors_frozen_batch_norm_is_folded_from_its_own_vectors(device, monkeypatch):
+    def forward(self, x):
+        parts = (self.norm.weight, self.norm.bias, self.norm.running_mean, self.norm.running_var)
+        weight, bias, mean, variance = (each.reshape(1, -1, 1, 1) for each in parts)
+        scale = weight * (variance + 0.25).rsqrt()
+        return (self.conv(x) * scale + (bias - mean * scale)).relu()
+
+    def fold(channels, eps, *vectors, out):
+        folded.append((eps, [each.data_ptr() for each in vectors]))
+        folding.fold(channels, eps, *vectors, out=out)
+
+    folded, model = [], Net(forward, conv=conv(), norm=norm())
+    monkeypatch.setattr(extern_kernels, "tunecamp_fold", fold)
+    check(model, device)
+    own = (model.conv.bias, *list(model.norm.buffers())[:2], *model.norm.parameters())
+    assert folded == [(0.25, [each.data_ptr() for each in own])]
+
+
 def test_linear_layers_over_channels_are_pointwise_convolutions(device, launched):
     def forward(self, x):
         y = self.out(F.gelu(self.wide(self.conv(x).permute(0, 2, 3, 1))))
@@ -235,6 +253,46 @@ def test_group_norm_takes_its_statistics_from_the_kernels(device, launched, monk
         parameter.normal_()
     check(model, device)
     assert (launched, groups) == ([Fused()], [4, 1])
+
+
+def test_a_unets_block_stores_neither_its_time_embeddings_sum_nor_a_quotient_by_one(
+    device, launched, monkeypatch
+):
+    def forward(self, x):
+        y = self.norm(self.first(x) + self.embedding[:, :, None, None])
+        return F.silu((self.second(y) + x) / 1.0)
+
+    def statistics(x, weight, bias, groups, eps, shift, *, out):
+        shifts.append(shift.shape)
+        group_norm.statistics(x, weight, bias, groups, eps, shift, out=out)
+
+    shifts, parts = [], {"norm": nn.GroupNorm(2, 8), "embedding": vector(2, 8)}
+    monkeypatch.setattr(extern_kernels, "tunecamp_group_statistics", statistics)
+    check(Net(forward, first=conv(taps=1), second=conv(taps=1), **parts), device)
+    assert (launched, shifts) == ([Fused(), Fused(False, True, "silu")], [(2, 8, 1, 1)])
+
+
+def test_cudnn_is_charged_a_pass_only_where_inductor_would_add_one(device, monkeypatch):
+    def forward(self, x):
+        y = [each(x) for each in self.convs]
+        return (
+            *(self.last(y[0]), self.groups(y[1]), y[2].mean((2, 3)), F.leaky_relu(self.norm(y[3]))),
+            *(torch.cat([y[4].relu(), x], 1), F.max_pool2d(y[5].relu(), 2), y[6] + y[7]),
+        )
+
+    def fastest(match, candidates):
+        charged.append(choice.Case.of(match).saves_pass)
+        if len(charged) == 9:
+            raise LookupError("enough")  # Compiling the rest would only take time.
+        return 0
+
+    charged, convs = [], nn.ModuleList(conv(taps=1) for _ in range(8))
+    parts = {"last": conv(bias=False), "groups": nn.GroupNorm(2, 8), "norm": norm()}
+    model = Net(forward, convs=convs, **parts).eval().to(device, torch.float16)
+    monkeypatch.setattr(choice, "fastest", fastest)
+    with pytest.raises(Exception, match="enough"):
+        compiled(model, measure=True)(image(device))
+    assert charged == [True, True, False, False, False, True, True, True, False]
 
 
 @pytest.mark.parametrize(("size", "groups"), [((1, 160, 17, 19), 32), ((3, 6, 1, 2), 6)])
@@ -469,7 +527,8 @@ def test_the_users_own_passes_still_run(device, launched, count):
         ({"tunecamp.candidates": 0}, "must be from 1 to 7"),
         ({"tunecamp.candidates": "3"}, "must be from 1 to 7"),
         ({"tunecamp.mesure": False}, "'tunecamp.mesure' is neither"),
-        ({"cpp_wrapper": True}, "cpp_wrapper must be off"),
+        ({"cpp-wrapper": True}, "cpp_wrapper must be off"),
+        ({"fx_wrapper": True}, "fx_wrapper must be off"),
     ],
 )
 def test_bad_options_are_refused(device, options, message):
