@@ -11,6 +11,7 @@ import typer.main
 
 from tunecamp.campaign.file import Contents
 from tunecamp.cli.main import app
+from tunecamp.judge.verdict import MEANINGS
 from tunecamp.runners.stacks import Stack
 from tunecamp.settings import Rule, Search, Timing
 
@@ -43,6 +44,10 @@ def test_every_command_and_campaign_key_is_documented():
     for kind in (Contents, Search, Timing, Rule, Stack):
         for field in dataclasses.fields(kind):
             assert re.search(rf"`\[?{field.name}\b", keys), field.name
+
+
+def test_every_reason_for_a_verdict_is_documented():
+    assert [why for why in MEANINGS if f"`{why}`" not in text(ROOT / "docs/method.md")] == []
 
 
 def test_the_page_of_the_python_interface_lists_exactly_what_each_module_exports():

@@ -62,6 +62,14 @@ def test_trying_the_committed_records(tmp_path):
     assert "Audit passed" in audited and (tmp_path / copy[-1] / "report.html").exists()
 
 
+def test_deciding_again_and_explaining(tmp_path):
+    shutil.copytree(ROOT / "records/conv", tmp_path / "records/conv")
+    commands = [words for words in lines("docs/commands.md") if "records/conv" in words]
+    emitted, entry, shape = (run(tmp_path, words) for words in commands)
+    assert "Tables: plain" in emitted and "regresses_in_other_case" in entry
+    assert "M=25088: M_LEQ_65536" in shape
+
+
 def test_the_step_for_github_actions_passes_a_supported_table_and_fails_another(tmp_path):
     records = shutil.copytree(ROOT / "records/conv", tmp_path / "tuning")
     shutil.copytree(records / "donor/portable", tmp_path / "configs/gfx1100")

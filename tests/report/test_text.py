@@ -122,7 +122,7 @@ def test_the_distances_to_the_roofline_and_to_torch_are_those_of_the_config_that
     assert roofline == pytest.approx([math.sqrt(2), 1, 2], rel=0.01)  # The work needs 1 µs.
     assert torch == pytest.approx([math.sqrt(0.75 * 1.5), 0.75, 1.5], rel=0.01)
     inherited = parts(Report(made.results(Rule(min_gain=3))))["Headroom"]
-    assert "geometric mean of 1, from 0.7" in inherited
+    assert "geometric mean of 1 entry, ranging from 0.7" in inherited
 
 
 def test_a_family_that_torch_lacks_is_tried_once_and_changes_no_verdict(tmp_path):

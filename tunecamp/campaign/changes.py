@@ -68,3 +68,14 @@ def _cause(
     if entry.key and results.so_far.tables.tables[family].routes:
         return "routing_key"
     return "from_donor" if held_by(results.donor) else "new_pin"
+
+
+def removed_entries(tables: TableSet, old: TableSet) -> list[tuple[str, EntryId]]:
+    """The family and the place of each old entry that its family's new table lacks."""
+    return [
+        (family, entry)
+        for family, table in tables.tables.items()
+        if family in old.tables
+        for entry in old.tables[family].entries
+        if entry not in table.entries
+    ]

@@ -226,8 +226,8 @@ def _check_noise(diagnosis: Diagnosis, name: str, bench: Bench, rounds: int, rul
         diagnosis.add(
             f"noise {name}",
             noise.p95 <= rule.min_gain or not on_gpu,
-            f"{noise.controls} controls: p50 {noise.p50:.3f}, p90 {noise.p90:.3f}, "
-            f"p95 {noise.p95:.3f}.",
+            f"timed against itself {noise.controls} times, a kernel seemed to gain "
+            f"{noise.p50:.3f} (p50), {noise.p90:.3f} (p90) and {noise.p95:.3f} (p95).",
             f"That is above {rule.min_gain}, so confirm will take more rounds or raise the bar.",
         )
 

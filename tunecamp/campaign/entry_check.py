@@ -210,6 +210,4 @@ def _why_unsupported(config: Config | None, verdict: Verdict | None, claim: Deci
         return "is not among the entries that the records measure"
     if verdict.status == "tuned":
         return "holds another config than the records confirm"
-    return (
-        f"has changed, but is {verdict.status} by the records: {verdict.reason} ({verdict.detail})"
-    )
+    return f"has changed, but the records support no change: {verdict.reason} ({verdict.detail})"

@@ -48,6 +48,8 @@ class Estimate:
     notes: list[str]
     budgeted: bool
     """Whether `sweep_s` is a budget, which a search that runs out of configs does not use up."""
+    cores: int
+    """The number of cores that are expected to compile."""
 
 
 def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Estimate:
@@ -80,9 +82,8 @@ def estimate(inputs: CampaignInputs, stacks: int, budget_s: float | None) -> Est
     cases = sum(len(e.hold) for e in entries if contents.widen or not (e.cross_checked and e.new))
     each_stack = cases * contents.rule.repeats + min(cases, len(BANDS)) * contents.rule.controls
     confirm_s = stacks * (_START_S + each_stack * _COMPARISON_S)
-    return Estimate(
-        families, stacks, stacks * each_stack, budget_s or sweep_s, confirm_s, notes, bool(budget_s)
-    )
+    times_s = budget_s or sweep_s, confirm_s
+    return Estimate(families, stacks, stacks * each_stack, *times_s, notes, bool(budget_s), cores)
 
 
 def absent_card_note(card: str) -> Note:

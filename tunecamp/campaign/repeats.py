@@ -272,7 +272,9 @@ class Repeats:
         timing = self._state.timing
         counts = dict.fromkeys(self._bands.values(), _PILOT_CONTROLS)
         rounds = timing.rounds
-        while 2 * rounds <= timing.max_rounds:
+        # The interpreter's times are noisy however many rounds they get, and predict nothing.
+        real_times = self._state.stacks[stack].identity.traits.real_times
+        while real_times and 2 * rounds <= timing.max_rounds:
             pilots = self._donor_pairs(stack, "pilot", 0, counts, 1000 * rounds)
             jobs = [replace(job, rounds=rounds) for job in pilots]
             yield Batch(stack, jobs, f"Noise on '{stack}' at {rounds} rounds")

@@ -19,7 +19,7 @@ from tunecamp.search.strategies import SEARCH_VERSION, STRATEGIES
 from tunecamp.store.state import TUNING_STACK, PlannedEntry, State, SweepResult
 
 _TITLES = {
-    "donor": "Check the donor",
+    "donor": "Check the old configs",
     "coarse": "Search",
     "limit": "Check launch limits",
     "final": "Finals",

@@ -45,10 +45,10 @@ donor = {donor}
 # Your own shapes. Buckets and `any` are measured on those that the donor does not pin.
 {shapes}
 
-# Gives each of those shapes, or else each of the families' own, an entry if it gains by one.
+# true tunes a separate entry for each of those shapes or, if there are none, of the kernels' own.
 pin_shapes = {pin_shapes}
 
-# A gain must hold on every other stack. With none, the result says "one stack only".
+# A gain must hold on every other stack. With none, the report warns of that.
 # [stacks.other]
 # python = "../other-venv/bin/python"
 
@@ -65,7 +65,7 @@ donor = {donor}
 {shapes}
 {families}dtypes = {dtypes}
 {layouts}
-# A gain must hold on every other stack. With none, the result says "one stack only".
+# A gain must hold on every other stack. With none, the report warns of that.
 # [stacks.other]
 # python = "../other-venv/bin/python"
 """
@@ -99,8 +99,8 @@ def write_template(
     *,
     shapes: Sequence[str] = (),
     new_kernel: bool = False,
-) -> None:
-    """Checks all the arguments, and only then writes a campaign file.
+) -> str:
+    """Checks all the arguments, and only then writes a campaign file. Returns its `kernels`.
 
     `kernels`, `donor` and the lists in `shapes` are relative to the working folder. With
     `new_kernel`, `kernels` names a file to create, which gets an example kernel.
@@ -145,6 +145,7 @@ def write_template(
         except BaseException:
             remove_file(path)  # Otherwise the same command could not be run again.
             raise
+    return kernels
 
 
 def write_model_template(

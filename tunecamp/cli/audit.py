@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from tunecamp.campaign.audit import RecordsAudit
     from tunecamp.tables.audit import Audit
 
+_DECLARABLE = ("key_set", "section_set")
+"""The kinds of problem that a manifest may account for."""
+
 
 def _threshold(what: str, name: str) -> Any:
     """An option that sets one of the thresholds which --rule demands."""
@@ -89,6 +92,7 @@ def audit_donor(
             "Add --rule strict, or --rule plain.",
         )
     checked: Audit | RecordsAudit
+    advice = ""
     if records is not None:
         from tunecamp.campaign.audit import audit_with_records
         from tunecamp.store.records import Records
@@ -99,6 +103,8 @@ def audit_donor(
         subject, before = read_tables(given), read_tables(donor) if donor else own_donor
         declarations = read_manifest(manifest) if manifest else None
         checked = audit_with_records(subject, before, stored, declarations, least, kernels or [])
+        if not kernels:
+            advice = "The kernels' source was not checked. To check it, add --kernels PATH."
     elif kernels:
         raise InputError(
             "--kernels is checked against the source hash in the records.",
@@ -115,8 +121,13 @@ def audit_donor(
     else:
         declarations = read_manifest(manifest) if manifest else None
         checked = audit(read_tables(tables), read_tables(donor), declarations)
+        if not manifest and any(each.kind in _DECLARABLE for each in checked.problems):
+            advice = (
+                "If tunecamp made these tables, add --records or --manifest, which account for "
+                "the entries that were added or removed."
+            )
     document = checked.to_json()
-    print_answer(as_json, document, findings(checked, verbose=verbose))
+    print_answer(as_json, document, findings(checked, verbose=verbose, advice=advice))
     if not document["ok"]:
         raise typer.Exit(1)
 

@@ -23,7 +23,8 @@ JOBS = {
         "run": "Tune the engine's tables, and say how to load them.",
     },
     "Speed up a conv network": {
-        "shapes": "Record the network's layers from a script, with --capture.",
+        "capture": "Run your program, and record the network's layers.",
+        "init": "Write a campaign file for those layers, with --shapes.",
         "run": 'Tune those layers for torch.compile(backend="tunecamp").',
     },
     "Read the results": {
@@ -40,6 +41,7 @@ JOBS = {
     "Study a kernel or a search": {
         "compare": "Decide whether a change to a kernel should land.",
         "inspect": "Show a config's registers, spills and instructions.",
+        "shapes": "Read a list of shapes, or record one from a script.",
         "replay": "Try search strategies on stored measurements.",
     },
 }

@@ -16,7 +16,7 @@ def init(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="The campaign file to write and, with --kernel, the .py file. "
             "[default: campaign.toml, my_kernel.py]",
         ),
@@ -53,8 +53,12 @@ def init(
         str | None,
         typer.Option(help="Tune the engine's tables for this model: its folder or config.json."),
     ] = None,
-    tp: Annotated[int, typer.Option(min=1, help="With --model: the tensor-parallel size.")] = 1,
-    ep: Annotated[int, typer.Option(min=1, help="With --model: the expert-parallel size.")] = 1,
+    tp: Annotated[
+        int, typer.Option(min=1, metavar="N", help="With --model: the tensor-parallel size.")
+    ] = 1,
+    ep: Annotated[
+        int, typer.Option(min=1, metavar="N", help="With --model: the expert-parallel size.")
+    ] = 1,
     name: Annotated[
         str | None, typer.Option(help="The campaign's name. [default: the file's name]")
     ] = None,
@@ -80,11 +84,16 @@ def init(
         raise InputError("Too many files are named.", "Name one campaign file and one kernel.")
     file = campaigns[0]
     source = sources[0] if sources else str(file.parent / "my_kernel.py") if kernel else None
+    remarks = []
     if model is None:
         if engine is not None or (tp, ep) != (1, 1):
             raise InputError("--engine, --tp and --ep need a model.", "Name it with --model.")
         chosen = names(families) or ()
-        write_template(file, name, source, donor, chosen, shapes=shapes or (), new_kernel=kernel)
+        tuned = write_template(
+            file, name, source, donor, chosen, shapes=shapes or (), new_kernel=kernel
+        )
+        if source is None:
+            remarks.append(f"It tunes the kernels {tuned}. To tune others, give --kernels.")
     elif source is not None:
         raise InputError(
             "--model tunes an engine's own kernels.", "Leave out --kernel and --kernels."
@@ -96,5 +105,5 @@ def init(
         write_model_template(file, name, engine, served, donor, names(families) or ())
     written = {"campaign": str(file), **({"kernel": str(source)} if kernel else {})}
     following = shlex.join(["tunecamp", "run", str(file)])
-    lines = f"Wrote {' and '.join(written.values())}.", f"Next: {following}"
+    lines = f"Wrote {' and '.join(written.values())}.", *remarks, f"Next: {following}"
     print_answer(as_json, {**written, "next": following}, lines)

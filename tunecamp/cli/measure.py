@@ -140,7 +140,7 @@ def run(
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Sweep, confirm, emit, audit and report. With no campaign, the demo."""
+    """Tune a campaign, and write its tables and report. With no campaign file, run the demo."""
     from tunecamp.campaign.file import bundled
     from tunecamp.cli.measuring import print_estimate, run_all_stages
     from tunecamp.runners.local import NoDeviceError

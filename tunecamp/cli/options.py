@@ -59,7 +59,7 @@ Stacks = Annotated[
     typer.Option(
         "--stacks",
         metavar="A,B",
-        help="Also confirm in these Python environments. Give their names in the campaign "
+        help="Also use these Python environments. Give their names in the campaign "
         "file, or the paths of their interpreters. "
         "[default: all in the file]",
     ),

@@ -90,6 +90,7 @@ def explain(
         int | None, typer.Option(min=1, help="The shape's M, if the records cannot tell.")
     ] = None,
     records: RecordsFolder = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Say why an entry has its config, or which entry serves a shape."""
@@ -106,8 +107,8 @@ def explain(
         print_answer(as_json, {"lookups": found}, evidence.lookups(found))
     else:
         found = explain_entries(results, family, entry)
-        describe = evidence.entries_in_brief if entry is None else evidence.entries_in_full
-        print_answer(as_json, {"entries": found}, describe(found))
+        brief, full = evidence.entries_in_brief(found), evidence.entries_in_full(found, verbose)
+        print_answer(as_json, {"entries": found}, brief if entry is None else full)
 
 
 def replay(

@@ -13,7 +13,7 @@ from tunecamp.judge.stats import geomean
 from tunecamp.render.document import Block, Bullets, Chart, Document, Styled, TextTable
 from tunecamp.render.svg import Axis, Plot
 from tunecamp.render.text import number, span, tally
-from tunecamp.report.shape_list import brief_sizes
+from tunecamp.report.names import brief_sizes
 from tunecamp.shapes import Shape
 
 ComparisonResult: TypeAlias = Mapping[str, Any]

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from tunecamp.campaign.changes import Cause, ChangedEntry, changed_entries
+from tunecamp.campaign.changes import Cause, ChangedEntry, changed_entries, removed_entries
 from tunecamp.campaign.results import Results
 from tunecamp.family import Config
 from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Section, TextTable
 from tunecamp.render.text import config_text, counted, number
 from tunecamp.report.entries import CaseTimes, geomean_of_all
+from tunecamp.report.names import brief
 from tunecamp.store.state import TUNING_STACK
 
 _REMARKS: dict[Cause, str] = {
@@ -46,7 +47,7 @@ def _changed(results: Results, times: CaseTimes) -> Iterator[Block]:
 
     timed = sorted(((each, *figures(each)) for each in changed), key=lambda row: -(row[3] or 0))
     columns = {
-        "entry": [f"{each.table} {each.entry}" for each, *_ in timed],
+        "entry": [brief(f"{each.table} {each.entry}") for each, *_ in timed],
         "old config": [config_text(_old_config(each)) for each, *_ in timed],
         "new config": [config_text(each.new) for each, *_ in timed],
         "remark": [_remark(each) for each, *_ in timed],
@@ -59,7 +60,8 @@ def _changed(results: Results, times: CaseTimes) -> Iterator[Block]:
     yield (
         f"The times are those of one call on the stack {TUNING_STACK}. For an entry that serves a "
         "range of shapes, they are geometric means over the shapes that it was judged on. The "
-        "gain is the time before divided by the time after, and the largest comes first."
+        "gain is the time before divided by the time after, and the largest comes first. A key "
+        "is shown without the sizes that have their default, such as a stride of 1."
     )
     title = counted(len(changed), "changed entry", "changed entries")
     rows = list(zip(*columns.values(), strict=True))
@@ -85,7 +87,7 @@ def _remark(each: ChangedEntry) -> str:
 
 def _removed(results: Results) -> TextTable:
     """Lists the entries of the old tables that the new ones lack."""
-    old, reasons = results.base or results.donor, {}
+    reasons = {}
     for verdict in results.verdicts:
         if verdict.status == "dropped":
             reasons[verdict.entry.table, verdict.entry.entry] = verdict.detail
@@ -96,11 +98,8 @@ def _removed(results: Results) -> TextTable:
             else "this table's kernel was not shown to be faster for this shape"
         )
     rows = [
-        [f"{family} {entry}", reasons.get((family, entry), "its routes were not timed")]
-        for family, table in results.so_far.tables.tables.items()
-        if family in old.tables
-        for entry in old.tables[family].entries
-        if entry not in table.entries
+        [brief(f"{family} {entry}"), reasons.get((family, entry), "its routes were not timed")]
+        for family, entry in removed_entries(results.so_far.tables, results.base or results.donor)
     ]
     title = counted(len(rows), "removed entry", "removed entries")
     return TextTable(title, ["entry", "why"], rows, 2)

@@ -8,9 +8,12 @@ the old tables, for whatever cause.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tunecamp.judge.rule import concessions
 from tunecamp.render.text import counted, listing
+from tunecamp.settings import Rule
 
 if TYPE_CHECKING:
     from tunecamp.campaign.changes import Cause
@@ -22,12 +25,12 @@ _CAUSES: dict[Cause, str] = {
     "routing_key": "added to a routing table",
     "from_base": "already in the base",
     "from_donor": "copied from the donor into a table that the base lacks",
-    "unexplained": "not what the records give",
+    "unexplained": "with a config that the records do not support",
 }
 _NO_GAIN = {
-    "fastest_listed": "tuned to the fastest config that the library lists",
-    "voted": "tuned by a vote of other entries",
-    "replaces_invalid_donor": "tuned to replace a config that does not work",
+    "fastest_listed": "whose config is the fastest that the library lists",
+    "voted": "whose config was chosen by a vote of other entries",
+    "replaces_invalid_donor": "whose old config does not work",
 }
 _GLOSSES = {
     "inherited": "left as before",
@@ -62,7 +65,11 @@ def gains_sentences(summary: Mapping[str, Any]) -> Iterator[str]:
     """Says how much the tuned entries gained, and how many were tuned with no gain to show."""
     reasons = summary["reasons"]
     median, least, most = (summary[f"{which}_gain"] for which in ("median", "min", "max"))
-    without = [f"{reasons[why]:,} {words}" for why, words in _NO_GAIN.items() if why in reasons]
+    without = [
+        f"{counted(reasons[why], 'entry', 'entries')} {words}"
+        for why, words in _NO_GAIN.items()
+        if why in reasons
+    ]
     if median and reasons["confirmed"] == 1:
         which = "entry with a confirmed gain" if without else "tuned entry"
         yield f"The {which} is {median:.2f}× as fast as before."
@@ -83,8 +90,15 @@ def files_sentence(entries: int, by_cause: Mapping[Cause, int], tuned: int) -> s
     if set(by_cause) - {"tuned"}:
         text += ": " + listing([f"{n:,} {_CAUSES[cause]}" for cause, n in by_cause.items()])
     if same := tuned - by_cause.get("tuned", 0):
-        text += f". For {counted(same, 'tuned entry', 'tuned entries')}, the file has no new config"
+        lacking = counted(same, "tuned entry", "tuned entries")
+        text += f". For {lacking}, they do not hold the config that the campaign chose"
     return text + "."
+
+
+def rule_name(rule: Rule) -> str:
+    """Names a rule, and says so if its thresholds are weaker than those that the name suggests."""
+    weaker = concessions(replace(rule, name=Rule.name))
+    return f"the {rule.name} rule" + (f", weakened ({'; '.join(weaker)})" if weaker else "")
 
 
 def routes_sentence(summary: Mapping[str, Any]) -> str:
@@ -93,7 +107,7 @@ def routes_sentence(summary: Mapping[str, Any]) -> str:
         return ""
     moved = sum(key["moves"] for key in keys)
     timed = counted(len(keys), "shape")
-    return f"Routes were timed for {timed}, and {moved or 'none'} will run another kernel."
+    return f"Other kernels were timed for {timed}, and {moved or 'none'} will change kernel."
 
 
 def outcome(summary: Mapping[str, Any]) -> str:
@@ -104,4 +118,7 @@ def outcome(summary: Mapping[str, Any]) -> str:
         if (files["entries"], files["changed_by_cause"]) != (summary["entries"], plain):
             by_cause = files["changed_by_cause"]
             sentences.append(files_sentence(files["entries"], by_cause, summary["tuned"]))
+        if removed := files["removed"]:
+            entries = counted(removed, "entry is", "entries are")
+            sentences.append(f"From the old tables, {entries} removed.")
     return " ".join(filter(None, [*sentences, routes_sentence(summary)]))

@@ -1,14 +1,16 @@
 """What `explain` prints, given the data that `tunecamp.report.explain` gathered."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Styled, TextTable
 from tunecamp.render.text import config_text, counted, number, span
+from tunecamp.report.names import brief
 from tunecamp.report.overview import RESOURCE_HEADINGS, resources
 
-_MOST_FAILURES = 8
+_MOST_ROWS = 8
 _ROUTING_STATUSES = {"pinned": "in the routing table", "left out": "not in the routing table"}
 _MEANINGS = {
     **{str(reason): meaning for reason, meaning in MEANINGS.items()},
@@ -33,11 +35,11 @@ def entries_in_brief(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
     for entry in entries:
         # The reason for a key of a routing table is about its route, so its gain must be too.
         routes = [each for each in entry.get("routes", ()) if each["decides"]]
-        gain = _gain(next(iter(routes or entry.get("stacks", {}).values()), {}))
-        row = [entry["entry"], _status_word(entry), entry["reason"], *gain]
+        gain, _ = _gain(next(iter(routes or entry.get("stacks", {}).values()), {}))
+        row = [brief(entry["entry"]), _status_word(entry), entry["reason"], gain]
         families.setdefault(entry["family"], []).append(row)
     for family, rows in families.items():
-        yield TextTable(family, ["entry", "status", "reason", *_GAIN_HEADINGS], rows, 3)
+        yield TextTable(family, ["entry", "status", "reason", "gain"], rows, 3, greppable=True)
     reasons = dict.fromkeys(entry["reason"] for entry in entries)
     rows = [[reason, _MEANINGS[reason]] for reason in reasons]
     yield TextTable("What the reasons mean", ["reason", "meaning"], rows, 2)
@@ -46,8 +48,8 @@ def entries_in_brief(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
     yield "Add --family and --entry to see the evidence behind one entry."
 
 
-def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
-    """Shows all the evidence behind each entry's verdict."""
+def entries_in_full(entries: Sequence[Mapping[str, Any]], verbose: bool = False) -> Iterator[Block]:
+    """Shows the evidence behind each entry's verdict. Without `verbose`, long lists are cut."""
     for entry in entries:
         yield Styled(f"{entry['family']} {entry['entry']}")
         yield _status(entry)
@@ -56,10 +58,10 @@ def entries_in_full(entries: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
             routes = f"the route {each['route']} over {each['today']}"
             yield f"In {each['dtype']}, the gain of {routes} is {gain} ({interval})."
         if entry.get("donor") is not None:
-            yield from _candidate(entry)
+            yield from _candidate(entry, None if verbose else _MOST_ROWS)
 
 
-def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
+def _candidate(entry: Mapping[str, Any], most: int | None) -> Iterator[Block]:
     """Shows how the candidate fared against the donor, and which configs failed in the sweep."""
     if entry["reason"] == "fastest_listed":  # It had no old config, and takes the one chosen.
         yield f"config      {config_text(entry['donor'])}"
@@ -80,17 +82,28 @@ def _candidate(entry: Mapping[str, Any]) -> Iterator[Block]:
     ]
     yield TextTable("By stack", ["stack", "repeats", *_GAIN_HEADINGS, *RESOURCE_HEADINGS], rows)
     cases = sorted(entry["cases"], key=lambda case: case["gain"])
-    rows = [[case["case"], case["stack"], *_gain(case)] for case in cases]
+    rows = [[brief(case["case"]), case["stack"], *_times(case), *_gain(case)] for case in cases]
     title = (
         "Cases that the search did not see, worst first"
         if "held_out" in entry
         else "Cases, worst first"
     )
-    yield TextTable(title, ["case", "stack", *_GAIN_HEADINGS], rows, 2)
+    headings = ["case", "stack", "old, µs", "new, µs", *_GAIN_HEADINGS]
+    yield from _cut(TextTable(title, headings, rows, 2), most)
     rows = [[config_text(f["config"]), f["status"], f["reason"] or ""] for f in entry["failures"]]
     title = f"Configs that failed ({len(rows)})"
-    yield TextTable(title, ["config", "status", "reason"], rows[:_MOST_FAILURES], 3)
+    yield from _cut(TextTable(title, ["config", "status", "reason"], rows, 3), most)
     yield ""
+
+
+def _cut(table: TextTable, most: int | None) -> Iterator[Block]:
+    yield replace(table, rows=table.rows[:most])
+    if most is not None and len(table.rows) > most:
+        yield f"--verbose lists {len(table.rows) - most:,} more."
+
+
+def _times(case: Mapping[str, Any]) -> list[str]:
+    return [number(case[name], 2) for name in ("donor_time_us", "time_us")]
 
 
 def _status_word(found: Mapping[str, Any]) -> str:
@@ -101,7 +114,7 @@ def _status(found: Mapping[str, Any]) -> str:
     """Says what became of an entry and why, with the reason's name as the JSON has it."""
     reason, detail = found["reason"], found.get("detail")
     text = f"It is {_status_word(found)}, because {_MEANINGS[reason]} ({reason})."
-    return f"{text} In detail: {detail}." if detail else text
+    return f"{text} In detail: {brief(detail)}." if detail else text
 
 
 def _gain(found: Mapping[str, Any]) -> tuple[str, str]:

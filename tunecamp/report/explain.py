@@ -11,6 +11,7 @@ from tunecamp.campaign.results import Results
 from tunecamp.errors import InputError, suggestion
 from tunecamp.jobs import SWEEP_STAGES, Case
 from tunecamp.judge.verdict import Verdict
+from tunecamp.report.names import brief
 from tunecamp.shapes import Shape
 from tunecamp.shapes.ops import SizeFormula, derived_sizes, normalised, operator_of
 from tunecamp.store.row import Row
@@ -32,7 +33,7 @@ def explain_entries(
     planned = _of_family(results, family)
     if entry is not None:
         wanted, names = "".join(entry.split()).lower(), [str(each.entry) for each in planned]
-        planned = [e for e in planned if wanted in (str(e.entry).lower(), (e.key or "").lower())]
+        planned = [each for each in planned if wanted in _spellings(each)]
         if not planned:
             advice = suggestion(entry, names[:200])
             raise InputError(f"The campaign has no entry '{entry}'.", advice)
@@ -90,6 +91,12 @@ def explain_shape(
             f"Give every size, as in {next(keys, 'M=64')}, and name the family with --family.",
         )
     return lookups
+
+
+def _spellings(entry: PlannedEntry) -> set[str]:
+    """The ways to name an entry, in lower case: with or without its section, in full or brief."""
+    names = str(entry.entry), entry.key or ""
+    return {spelling.lower() for name in names for spelling in (name, brief(name))}
 
 
 def _served(table: Table | None, case: Case) -> tuple[EntryId | None, dict[str, Any] | None]:
@@ -184,6 +191,8 @@ def _inferred_m(shape: Shape, known: list[Case]) -> int:
                 answers.add(formula(sizes))
     if len(answers) != 1:
         raise InputError(
-            f"The records do not show which M the family gives {shape.key}.", "Give it with --m."
+            f"The records do not show which M the family gives {shape.key}.",
+            "Give it with --m. M is the size that chooses a bucket, such as the number of a "
+            "convolution's output pixels in the whole batch.",
         )
     return answers.pop()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from tunecamp.errors import first_few
 from tunecamp.render.document import Block, Styled, TextStyle, TextTable
 from tunecamp.render.text import counted
 from tunecamp.report.attention import Concern, grouped
-from tunecamp.report.counts import files_sentence
+from tunecamp.report.counts import files_sentence, rule_name
 from tunecamp.tables.audit import Audit, Finding
 
 if TYPE_CHECKING:
@@ -20,10 +21,14 @@ _MOST_PROBLEMS_OF_A_KIND = 20
 _MOST_NOTES_OF_A_KIND = 2
 _MOST_ALIKE = 3
 _MOST_FAMILIES = 3
+_LONGEST = 500
+"""The most characters of a finding that are shown without --verbose."""
 
 
-def findings(checked: Audit | RecordsAudit, *, verbose: bool = False) -> Iterator[Block]:
-    """Shows the counts of entries, the notes, the problems and the verdict."""
+def findings(
+    checked: Audit | RecordsAudit, *, verbose: bool = False, advice: str = ""
+) -> Iterator[Block]:
+    """Shows the counts of entries, the notes, the problems, any advice and the verdict."""
     audit = checked if isinstance(checked, Audit) else checked.audit
     # The audit's own name for a changed entry is `tuned`, which a campaign uses for a verdict.
     counts = [*audit.families.items(), ("all", audit.total)]
@@ -34,7 +39,7 @@ def findings(checked: Audit | RecordsAudit, *, verbose: bool = False) -> Iterato
     most_notes = None if verbose else _MOST_NOTES_OF_A_KIND
     yield from _lines(notes if verbose else _merged(notes), "note", "note", most_notes)
     for concern in [] if verbose else grouped(n.message for n in audit.notes if n.kind == "caveat"):
-        yield from (Styled(f"note caveat: {text}", "note") for text in concern.paragraphs)
+        yield from (Styled(f"note: {text}", "note") for text in concern.paragraphs)
     most_problems = None if verbose else _MOST_PROBLEMS_OF_A_KIND
     yield from _lines(audit.problems, "problem", "error", most_problems)
     if not isinstance(checked, Audit):
@@ -42,9 +47,10 @@ def findings(checked: Audit | RecordsAudit, *, verbose: bool = False) -> Iterato
             yield files_sentence(audit.total.entries, checked.changed_by_cause, checked.tuned)
         changed = counted(audit.total.tuned, "changed entry", "changed entries")
         yield (
-            f"By the {checked.rule.name} rule, the records support {checked.supported:,} of the "
+            f"By {rule_name(checked.rule)}, the records support {checked.supported:,} of the "
             f"{changed}."
         )
+    yield from filter(None, [advice])
     yield audit_verdict(audit)
 
 
@@ -54,7 +60,10 @@ def audit_verdict(audit: Audit) -> Styled:
         return Styled(f"Audit failed: {counted(len(audit.problems), 'problem')}.", "error")
     how = ", byte for byte" if audit.byte_identical else ", apart from the differences noted"
     changed, same = counted(audit.total.tuned, "entry", "entries"), audit.total.inherited
-    return Styled(f"Audit passed: {changed} changed, and {same:,} unchanged{how}.", "success")
+    removed = sum(note.kind == "dropped_key" for note in audit.notes)
+    gone = f"{removed:,} removed, " if removed else ""
+    text = f"Audit passed: {changed} changed, {gone}and {same:,} unchanged{how}."
+    return Styled(text, "success")
 
 
 def problems_in_brief(audit: Audit) -> list[Concern]:
@@ -87,6 +96,7 @@ def _lines(found: list[Finding], label: str, style: TextStyle, most: int | None)
         shown = list(messages.items())[:most]
         for message, families in shown:
             where = first_few(families, len(families) if most is None else _MOST_FAMILIES)
-            yield Styled(f"{label} {kind} in {where}: {message}", style)
+            text = message if most is None else shorten(message, _LONGEST, placeholder=" …")
+            yield Styled(f"{label} {kind} in {where}: {text}", style)
         if more := len(messages) - len(shown):
             yield Styled(f"{label} {kind}: --verbose lists {more:,} more of this kind.", style)

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from tunecamp.judge.verdict import MEANINGS
 from tunecamp.render.document import Block, Styled, TextTable
-from tunecamp.render.text import duration, number, span, tally
+from tunecamp.render.text import counted, duration, number, span, tally
 from tunecamp.report.counts import outcome, shown_statuses
+from tunecamp.report.names import brief
 from tunecamp.store.state import TUNING_STACK
 
 _Summary: TypeAlias = Mapping[str, Any]
@@ -23,14 +24,20 @@ _NO_TABLES_OF_THEIR_OWN = {
 
 def title(summary: _Summary) -> str:
     """Names the campaign, its kernels and device, and what its gains are measured against."""
-    kernels = summary["kernels"]["name"]
+    kernels = kernels_name(summary)
     return f"{summary['name']}: {kernels} on {summary['device']}, against {old_configs(summary)}"
+
+
+def kernels_name(summary: _Summary) -> str:
+    """Names what was tuned. Captured kernels have no name in common, only their adapter's."""
+    captured = summary["compared_with"] == "listed"
+    return counted(len(summary["families"]), "kernel") if captured else summary["kernels"]["name"]
 
 
 def old_configs(summary: _Summary) -> str:
     """Names the source of the configs that the campaign had to beat."""
     role = summary["compared_with"]
-    return _NO_TABLES_OF_THEIR_OWN.get(role) or f"the {role} {summary[role]['name']}"
+    return _NO_TABLES_OF_THEIR_OWN.get(role) or f"the {role} '{summary[role]['name']}'"
 
 
 def overview(summary: _Summary) -> Iterator[Block]:
@@ -106,7 +113,7 @@ def stack_differences(summary: _Summary) -> TextTable:
     """Lists the entries whose gain depends on the stack."""
     differences = summary["stack_differences"]
     rows = [
-        [each["entry"] if index == 0 else "", name, number(gain["gain"]), *resources(gain)]
+        [brief(each["entry"]) if index == 0 else "", name, number(gain["gain"]), *resources(gain)]
         for each in differences
         for index, (name, gain) in enumerate(each["stacks"].items())
     ]
@@ -119,18 +126,19 @@ def routing(summary: _Summary) -> Iterator[TextTable]:
     decisions, counting, others = [], list[list[str]](), list[list[str]]()
     for key in summary["routing"]:
         first = next(each for each in key["routes"] if each["decides"])
-        decisions.append([key["key"], _route_decision(key, first)])
+        name = brief(key["key"])
+        decisions.append([name, _route_decision(key, first)])
         for each in key["routes"]:
             arms = [f"{each[arm]} {number(each[arm + '_us'], 1)}" for arm in ("today", "route")]
             figures = [*arms, number(each["gain"]), span(each["interval"])]
             if each["decides"]:
                 needed = "faster" if each is first else "no slower"
-                counting.append([key["key"], each["dtype"], needed, *figures])
+                counting.append([name, each["dtype"], needed, *figures])
             else:
-                others.append([key["key"], each["dtype"], *figures])
+                others.append([name, each["dtype"], *figures])
     times = ["today's route, µs", "other route, µs", "gain", "95% interval"]
     yield TextTable("The route of each shape", ["shape", "decision"], decisions, 2)
-    headings = ["shape", "dtype", "the other had to be", *times]
+    headings = ["shape", "dtype", "required of the other route", *times]
     yield TextTable("The times on which those decisions rest", headings, counting, 3)
     yield TextTable("Routes timed only for comparison", ["shape", "dtype", *times], others, 2)
 

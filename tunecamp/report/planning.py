@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -20,14 +21,20 @@ _MOST_FAILURES = 3
 
 
 def checks(diagnosis: Diagnosis) -> Iterator[Block]:
-    """Gives one line to each check of `doctor`."""
+    """Gives one line to each check of `doctor`, and one to its verdict."""
     for check in diagnosis.checks:
         yield Styled(f"{check.level:8}{check.name}: {check.message}", _CHECK_STYLES[check.level])
+    levels = Counter(check.level for check in diagnosis.checks)
+    if levels["failed"]:
+        yield Styled(f"{counted(levels['failed'], 'check')} failed.", "error")
+    else:
+        warnings = f", with {counted(levels['warning'], 'warning')}" if levels["warning"] else ""
+        yield Styled(f"All checks passed{warnings}.", "success")
 
 
 def expected_work(work: Estimate) -> Iterator[Block]:
     """Shows how much a campaign would measure, and about how long that would take."""
-    headings = ["family", "entries", "not measured", "configs", "cases", "trials", "finals"]
+    headings = ["family", "entries", "unmeasurable", "space", "cases", "trials", "finals"]
     rows = [[name, *(f"{n:,}" for n in vars(f).values())] for name, f in work.families.items()]
     yield TextTable("The most work that the campaign would do from the start", headings, rows)
     yield ""
@@ -39,7 +46,10 @@ def expected_work(work: Estimate) -> Iterator[Block]:
         f"Confirming will take about {duration(work.confirm_s)}, for {work.comparisons:,} "
         f"comparisons and controls on {counted(work.stacks, 'stack')}."
     )
-    yield "Both assume the bundled kernels' compile times, and a card as fast as an H200."
+    yield (
+        f"Both assume the bundled kernels' compile times on {counted(work.cores, 'core')}, and a "
+        "card as fast as an H200. Triton's interpreter takes far longer."
+    )
 
 
 def donor_ranks(ranks: Sequence[Rank], baseline: str, device: str) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunecamp.campaign.results import Results
-from tunecamp.render.text import counted, tally
+from tunecamp.render.text import counted, listing, tally
 from tunecamp.store.state import Instrument
 
 _SEARCHES = {
@@ -53,8 +53,11 @@ def _search(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
         f"Search: {how}; {counted(stages.get('coarse', 0), 'short trial')} and "
         f"{counted(stages.get('final', 0), 'final')}{more}. {say}"
     )
-    pairs = dict.fromkeys(case.dtype_layout for entry in state.entries for case in entry.hold)
-    yield f"Dtypes and layouts: {', '.join(pairs)}."
+    cases = [case for entry in state.entries if not entry.cross_checked for case in entry.hold]
+    dtypes = listing(list(dict.fromkeys(case.dtype for case in cases)))
+    layouts = listing(list(dict.fromkeys(case.layout for case in cases if case.layout)))
+    if dtypes:
+        yield f"Dtypes: {dtypes}." + (f" Layouts: {layouts}." if layouts else "")
 
 
 def _timing(results: Results) -> Iterator[str]:
@@ -118,7 +121,8 @@ def _rule(results: Results) -> Iterator[str]:
             f"Rule: plain. Every repeat on main gains, their median is at least {rule.min_gain:g}, "
             "and no other stack is below 1.0. The measured noise is not taken into account."
         )
-    yield f"Buckets and any: {_FALLBACKS[rule.fallback].format(min_votes=rule.min_votes)}."
+    if not all(entry.pinned for entry in results.state.entries):
+        yield f"Buckets and any: {_FALLBACKS[rule.fallback].format(min_votes=rule.min_votes)}."
 
 
 def _when(results: Results) -> Iterator[str]:

@@ -17,6 +17,7 @@ from tunecamp.render.text import config_text, counted, number, span, tally
 from tunecamp.report import changes, charts, claims, closing, counts, overview
 from tunecamp.report.attention import Concern, all_notes, concerns, grouped
 from tunecamp.report.entries import CaseTimes, ShippedEntry, entries, workload
+from tunecamp.report.names import brief
 from tunecamp.report.protocol import protocol
 from tunecamp.report.summary import summarise
 from tunecamp.store.state import TUNING_STACK
@@ -72,15 +73,15 @@ class Report:
 def _opening(results: Results, summary: Mapping[str, Any]) -> Iterator[str]:
     """Sums up the whole result in a text that can stand alone in a pull request."""
     yield (
-        f"These tables tune {summary['kernels']['name']} for {summary['device']}, against "
+        f"These tables tune {overview.kernels_name(summary)} for {summary['device']}, against "
         f"{overview.old_configs(summary)}. {counts.outcome(summary)}"
     )
     sentences = []
     if summary["median_gain"]:
         rule, stacks = results.rule, counted(len(summary["stacks"]), "software stack")
         sentences.append(
-            f"Each gain was confirmed in {rule.repeats} fresh repeats on {stacks}, by the "
-            f"{rule.name} rule."
+            f"Each gain was confirmed in {rule.repeats} fresh repeats on {stacks}, by "
+            f"{counts.rule_name(rule)}."
         )
     if claims.donor_flatters(results):
         sentences.append(
@@ -183,7 +184,9 @@ def _stacks(summary: Mapping[str, Any]) -> Iterator[Block]:
     for name, stack in summary["stacks"].items():
         facts = stack["identity"]
         others = (facts[part] for part in ("torch", "runtime", "driver", "python", "os"))
-        rows.append([name, f"{facts['triton']}, from {facts['triton_distribution']}", *others])
+        triton, package = facts["triton"], facts["triton_distribution"]
+        source = "" if package == f"triton {triton}" else f", from {package}"
+        rows.append([name, triton + source, *others])
     headings = ["stack", "Triton", "torch", "runtime", "driver", "Python", "OS"]
     yield TextTable("Versions", headings, rows, len(headings))
     yield overview.stacks(summary)
@@ -197,11 +200,11 @@ def _noise(results: Results) -> Iterator[Block]:
         for band, noise in results.evidence.noise.by_band(stack.setup).items():
             needed = bar(noise, rule)
             under = results.evidence.noise.share_under(needed, stack.setup, band)
-            place = "above all" if under == 1 else f"p{min(100 * under, 99.9):.1f}"
+            reaching = f"{100 * (1 - under):.2g}%"
             controls = f"{noise.controls}{' (too few)' if noise.controls < rule.controls else ''}"
             percentiles = map(number, (noise.p50, noise.p90, noise.p95))
             # Only the tuning stack has a bar. On the others, a candidate merely must not lose.
-            its_bar = (number(needed), place) if name == TUNING_STACK else ("–", "–")
+            its_bar = (number(needed), reaching) if name == TUNING_STACK else ("–", "–")
             rows.append([name, band, controls, *percentiles, *its_bar, number(floor(noise, rule))])
     if not rows:
         yield "No candidate was timed against an old config, so the noise was not measured."
@@ -221,7 +224,7 @@ def _noise(results: Results) -> Iterator[Block]:
         "p90",
         "p95",
         "bar",
-        "bar among controls",
+        "controls that reach the bar",
         "floor",
     ]
     used = {number(verdict.bar) for verdict in results.shipping if verdict.bar}
@@ -261,7 +264,7 @@ def _rejections(results: Results, shipped: Sequence[ShippedEntry]) -> Iterator[B
     title = "Why entries were not tuned"
     yield TextTable(title, headings, rows, 3) if rows else "No entry was rejected."
     rows = [
-        [each.name, each.verdict.detail, number(each.gain_alone)]
+        [brief(each.name), each.verdict.detail, number(each.gain_alone)]
         for each in shipped
         if each.lost_on_other_stack
     ]
@@ -275,9 +278,11 @@ def _rejections(results: Results, shipped: Sequence[ShippedEntry]) -> Iterator[B
 def _buckets_and_routing(
     shipped: Sequence[ShippedEntry], summary: Mapping[str, Any]
 ) -> Iterator[Section]:
-    """Tables that are keyed by batch size have neither buckets nor routes, and get no sections."""
-    if {each.verdict.entry.section for each in shipped} != {NEAREST}:
+    """A campaign whose entries are all for one shape or batch size gets neither section."""
+    has_buckets = not all(each.verdict.entry.pinned for each in shipped)
+    if has_buckets:
         yield Section("Buckets and any", list(_buckets(shipped)))
+    if has_buckets or summary["routing"]:
         yield Section("Routing changes", list(_routing(summary)))
 
 
@@ -290,7 +295,7 @@ def _buckets(shipped: Sequence[ShippedEntry]) -> Iterator[Block]:
         rows.append([each.name, outcome, _bucket_evidence(each), *gain])
     headings = ["entry", "outcome", "evidence", "gain", "95% interval"]
     yield "A bucket serves a range of M, and the entry named any serves what no other entry does."
-    yield TextTable("Evidence", headings, rows, 3) if rows else "This campaign has neither."
+    yield TextTable("Evidence", headings, rows, 3)
 
 
 def _bucket_evidence(each: ShippedEntry) -> str:
@@ -300,7 +305,7 @@ def _bucket_evidence(each: ShippedEntry) -> str:
     chosen = counted(len({case.problem.shape for case in plan.choose}), "shape")
     return (
         f"chosen on {chosen}, judged on {len(plan.claim)} held out; the worst is {worst.gain:.3f}, "
-        f"on {worst.stack} for {worst.case}"
+        f"on {worst.stack} for {brief(worst.case)}"
     )
 
 
@@ -323,14 +328,14 @@ def _headroom(shipped: Sequence[ShippedEntry]) -> Block:
     if shares:
         roofline = (
             f"{100 * geomean(shares):.3g}% of the speed that the device's measured ceilings allow "
-            f"(geometric mean of {len(shares)}, from {100 * min(shares):.3g}% to "
-            f"{100 * max(shares):.3g}%)."
+            f"(the geometric mean of {counted(len(shares), 'entry', 'entries')}, ranging from "
+            f"{100 * min(shares):.3g}% to {100 * max(shares):.3g}%)."
         )
     if ratios:
         torch = (
-            f"{geomean(ratios):.3g}× the speed of its own operator (geometric mean of "
-            f"{len(ratios)}, from {min(ratios):.3g}× to {max(ratios):.3g}×). Packing that another "
-            "family does is not counted."
+            f"{geomean(ratios):.3g}× the speed of its own operator (the geometric mean of "
+            f"{counted(len(ratios), 'entry', 'entries')}, ranging from {min(ratios):.3g}× to "
+            f"{max(ratios):.3g}×). Packing that another family does is not counted."
         )
     return Bullets([f"Against the roofline: {roofline}", f"Against torch: {torch}"])
 

@@ -1,10 +1,10 @@
 """What `shapes` prints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from tunecamp.render.document import Block, TextTable
+from tunecamp.report.names import brief_sizes
 from tunecamp.shapes.listed import ShapeList
-from tunecamp.shapes.ops import normalised
 
 _MOST_REASONS = 20
 _MOST_LINES = 8
@@ -31,16 +31,6 @@ def shape_list(found: ShapeList) -> Iterator[Block]:
     yield f"Shapes: {len(shapes):,}. Total count: {calls:,}. Skipped: {len(found.skipped):,}."
     yield from _skipped(found)
     yield from found.notes
-
-
-def brief_sizes(shape: Mapping[str, int]) -> str:
-    """Writes a shape as in "M=64 N=32", without the sizes that its operator would fill in."""
-    whole = normalised(shape)
-    return " ".join(
-        f"{name}={size}"
-        for name, size in shape.items()
-        if normalised({k: n for k, n in shape.items() if k != name}) != whole
-    )
 
 
 def _skipped(found: ShapeList) -> Iterator[str]:

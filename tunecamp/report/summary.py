@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tunecamp.campaign import current
-from tunecamp.campaign.changes import causes, changed_entries
+from tunecamp.campaign.changes import causes, changed_entries, removed_entries
 from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.judge.routing import RoutedKey
 from tunecamp.judge.rule import bar
@@ -70,12 +70,13 @@ def _files(results: Results) -> dict[str, Any] | None:
     """Counts the entries of the new tables as the audit does, or gives None while measuring."""
     if results.next_stage in MEASURING_STAGES:
         return None
-    tables = results.so_far.tables
-    by_cause = causes(changed_entries(results, tables, results.base or results.donor))
+    tables, old = results.so_far.tables, results.base or results.donor
+    by_cause = causes(changed_entries(results, tables, old))
     return {
         "entries": sum(len(table.entries) for table in tables.tables.values()),
         "changed": sum(by_cause.values()),
         "changed_by_cause": by_cause,
+        "removed": len(removed_entries(tables, old)),
         "notes": [note for table in tables.tables.values() for note in _table_notes(table)],
     }
 

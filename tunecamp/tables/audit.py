@@ -97,7 +97,10 @@ def _routing(table: Table) -> Iterator[Finding]:
     if not table.exact_only:
         moved = f"every eligible shape ({ROUTE_FLAG} is not set), and pins {moved}"
     listed = f": {'; '.join(keys)}" if keys else ""
-    yield Finding("routing", table.family, f"This table's kernel takes {moved}{listed}.")
+    message = f"This table's kernel takes {moved}{listed}."
+    if table.exact_only and not keys:
+        message = "No shape will run this table's kernel."
+    yield Finding("routing", table.family, message)
 
 
 def _arch_pattern(*arches: str) -> re.Pattern[str]:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tunecamp.adapters.autotune.session import Session
 
 _Command = Annotated[
-    list[str], typer.Argument(metavar="-- COMMAND...", help="The command to run, after --.")
+    list[str], typer.Argument(metavar="-- COMMAND", help="The command to run, after --.")
 ]
 _Tables = Annotated[
     Path, typer.Option("--tables", metavar="DIR", help="The tables that `run` wrote for a capture.")
