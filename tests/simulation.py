@@ -103,6 +103,9 @@ class SimulatedRunner:
         family |= {"dtypes": list(self.card.dtypes), "shapes": [{"M": 500}]}
         return [{**family, "name": name} for name in self.card.families]
 
+    def _current_launches(self, problems):
+        return None
+
     def _sources(self):
         return {"sim.py": {"sha256": self.card.kernels, "kind": "own", "path": "/sim.py"}}
 

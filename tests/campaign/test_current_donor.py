@@ -32,10 +32,13 @@ CONV = "N,C,H,W,K,R,S,dtype\n1,8,8,8,8,1,1,{}\n"
 @pytest.fixture
 def simulation(tmp_path, monkeypatch):
     def launches(runner, problems):
-        family = runner.card.families[0]
-        return [(family, Shape(p["shape"]).key, [p["dtype"]], DONOR) for p in problems]
+        same = {"family": runner.card.families[0], "layout": None, "config": DONOR}
+        return [
+            {**same, "key": Shape(p["shape"]).key, "dtype": p["dtype"], "variants": [p["dtype"]]}
+            for p in problems
+        ]
 
-    monkeypatch.setattr(SimulatedRunner, "_current_launches", launches, raising=False)
+    monkeypatch.setattr(SimulatedRunner, "_current_launches", launches)
     made = Simulation(tmp_path, Card())
     made.path.write_text(CAMPAIGN)
     (tmp_path / "shapes.csv").write_text("M\n100\n")
@@ -83,6 +86,22 @@ def test_init_refuses_a_list_with_no_convolution_for_the_bundled_kernels(tmp_pat
     with pytest.raises(InputError, match="no convolution"):
         write_template(tmp_path / "model.toml", None, None, None, (), shapes=[str(shapes)])
     assert not (tmp_path / "model.toml").exists()
+
+
+@pytest.mark.slow
+def test_a_listed_layer_gets_pins_only_in_the_families_that_run_it(tmp_path):
+    def entries(more):
+        (tmp_path / "pins.toml").write_text(
+            'kernels = "tunecamp_kernels"\ndonor = "kernels:default"\nshapes = "layers.csv"\n'
+            f'pin_shapes = true\n{more}\n[rule]\nfallback = "inherit"\n'
+        )
+        work = answer(tmp_path, "sweep", "pins.toml", "--dry-run", "--card", "NVIDIA H200")
+        return {name: f["entries"] - 1 for name, f in work["families"].items() if f["entries"] > 1}
+
+    (tmp_path / "layers.csv").write_text("N,C,H,W,K,R,S\n1,64,8,8,64,1,1\n1,64,8,8,64,3,3\n")
+    reached = ("conv_1x1", "conv_3x3_nhwc", "conv_3x3_cblocked", "conv_prepack", "conv_3x3_nchw")
+    assert entries("") == dict.fromkeys(reached, 1)
+    assert entries('families = ["conv_general"]') == {"conv_general": 2}
 
 
 @pytest.mark.slow

@@ -1,8 +1,10 @@
-"""Builds the donor `kernels:current`, from what the kernels launch today for the listed shapes."""
+"""What the kernels launch today for the listed shapes, and the donor that is made of it."""
 
 import itertools
 import json
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.family import Config
@@ -17,6 +19,27 @@ NAME = "kernels-current"
 """What the records call this donor."""
 
 
+class Launch(NamedTuple):
+    """One look-up in a family's table, and the config that the kernels then launch."""
+
+    family: str
+    key: str
+    dtype: str
+    layout: str | None
+    variants: list[str]
+    config: Config
+
+
+def current_launches(
+    campaign: Campaign, runner: Runner, dtypes: Iterable[str], layouts: Iterable[str]
+) -> list[Launch] | None:
+    """Asks what is launched for the campaign's shapes. Returns None if the kernels do not say."""
+    pairs = itertools.product(map(str.lower, dtypes), [*map(str.lower, layouts)] or (None,))
+    problems = [Problem(shape, *pair) for pair in pairs for shape in campaign.shapes()]
+    found = runner.ask("current_launches", problems=list(map(problem_to_json, problems)))
+    return None if found is None else [Launch(**each) for each in found]
+
+
 def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
     """Returns tables that have a pin for each launch, and no other entry.
 
@@ -24,13 +47,7 @@ def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
     configs that the user's program would otherwise run.
     """
     contents = campaign.contents
-    dtypes = [dtype.lower() for dtype in contents.dtypes or ()]
-    layouts = [layout.lower() for layout in contents.layouts or ()]
-    problems = [
-        problem_to_json(Problem(*each))
-        for each in itertools.product(campaign.shapes(), dtypes, layouts or (None,))
-    ]
-    launches = runner.ask("current_launches", problems=problems)
+    launches = current_launches(campaign, runner, contents.dtypes or (), contents.layouts or ())
     if launches is None:
         raise campaign.fault(
             f'the donor "{CURRENT_DONOR}" needs a function `current_launches` in the kernels.',
@@ -42,10 +59,10 @@ def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
             "See how the list is read with `tunecamp shapes`, and check `dtypes` and `layouts`.",
         )
     families: dict[str, dict[str, dict[str, Config]]] = defaultdict(lambda: defaultdict(dict))
-    for family, key, variants, config in launches:
+    for launch in launches:
         # The section that a look-up tries first is the one that the fewest other problems read.
-        section = f"shapes_{variants[0]}" if variants else "shapes"
-        families[family][section].setdefault(key, config)
+        section = f"shapes_{launch.variants[0]}" if launch.variants else "shapes"
+        families[launch.family][section].setdefault(launch.key, launch.config)
     texts = {
         family: json.dumps({PINS_ONLY: True, **sections}, indent=4) + "\n"
         for family, sections in families.items()

@@ -14,6 +14,7 @@ from tunecamp.campaign.catalog import (
     donor_from_kernels,
     library_tables,
 )
+from tunecamp.campaign.current import Launch, current_launches
 from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
 from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
@@ -78,7 +79,7 @@ class CampaignInputs:
         current = current_tables(self.donor, self.base)
         if self.origins:
             current = joined(current)
-        chosen = chosen_tables(self.campaign, current)
+        chosen, launches = chosen_tables(self.campaign, current), self._launches()
         for name, family in self.families.items():
             tables = [table for table in current.tables.values() if table.kernel == name]
             for table in (table for table in tables if table in chosen):
@@ -86,7 +87,7 @@ class CampaignInputs:
                     entries += cross_checked_entries(table, family)
                     continue
                 shapes = shapes_for(table, tables, listed)
-                planner = Planner(table, family, shapes, contents.search.seed)
+                planner = Planner(table, family, shapes, contents.search.seed, launches)
                 entries += planner.entries(pin_shapes=contents.pin_shapes)
                 notes += [*self._table_notes(table), *planner.notes]
             # A pin in a `shapes_<variant>` section is read only by the problems that it is for.
@@ -147,6 +148,18 @@ class CampaignInputs:
                 run.records.start(run.records.state, self.donor, self.base)
         else:
             run.records.start(state, self.donor, self.base)
+
+    def _launches(self) -> list[Launch] | None:
+        """What the kernels launch for the listed shapes, if that is to decide who tunes them.
+
+        A campaign that names its families has each of them tune every shape that it can run.
+        """
+        if self.campaign.contents.families or not self.campaign.shapes():
+            return None
+        pairs = [pair for family in self.families.values() for pair in family.dtype_layouts]
+        dtypes = sorted({dtype for dtype, _ in pairs})
+        layouts = self.campaign.contents.layouts or sorted({each for _, each in pairs if each})
+        return current_launches(self.campaign, self.runner, dtypes, layouts)
 
     def _unserved_note(self, current: TableSet) -> Iterator[str]:
         """Names the tables that no choice of `families` could tune with these kernels."""

@@ -49,18 +49,24 @@ class Describer:
     def current_tables(self, device: str) -> list[CurrentTable]:
         return [t for each in self.plugin.families.values() for t in each.current_tables(device)]
 
-    def current_launches(self, problems: list[Message]) -> list[tuple[object, ...]] | None:
-        """Returns the family, key, variants and config of each launch for these problems.
-
-        It returns None if the plug-in does not say what it launches.
-        """
+    def current_launches(self, problems: list[Message]) -> list[Message] | None:
+        """Describes each launch for these problems, or returns None if the plug-in cannot."""
         if (launches := self.plugin.current_launches) is None:
             return None
-        found: list[tuple[object, ...]] = []
+        found = []
         for name, stage, config in (e for p in problems for e in launches(problem_from_json(p))):
             if (family := self.plugin.families.get(name)) is None:
                 raise PluginError(f"`current_launches` names '{name}', which is not a family")
-            found.append((name, family.key(stage.shape), [*family.variants(stage)], stored(config)))
+            found.append(
+                {
+                    "family": name,
+                    "key": family.key(stage.shape),
+                    "dtype": stage.dtype,
+                    "layout": stage.layout,
+                    "variants": list(family.variants(stage)),
+                    "config": stored(config),
+                }
+            )
         return found
 
     def routes(self, family: str, problem: Message) -> Message:

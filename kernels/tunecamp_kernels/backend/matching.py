@@ -218,8 +218,7 @@ def _extend(match: Match, node: fx.Node, late: Collection[fx.Node]) -> bool:
 
 def _is_copy(node: fx.Node) -> bool:
     """Dropout leaves a clone when it is off, and diffusers' blocks divide their results by 1."""
-    by_one = node.target in _SCALINGS and not isinstance(node.args[1], fx.Node)
-    return node.target == aten.clone.default or (by_one and node.args[1] == 1)
+    return node.target == aten.clone.default or (node.target in _SCALINGS and node.args[1:] == (1,))
 
 
 def _frozen_batch_norm(affine: Affine, channels: int) -> Affine | None:
