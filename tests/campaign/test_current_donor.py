@@ -105,6 +105,16 @@ def test_a_listed_layer_gets_pins_only_in_the_families_that_run_it(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_layer_of_two_kernels_gets_one_pin_and_one_case_in_each(tmp_path):
+    (tmp_path / "layers.csv").write_text("N,C,H,W,K,R,S\n1,64,8,8,64,3,3\n")
+    answer(tmp_path, "init", "model.toml", "--shapes", "layers.csv")
+    (file := tmp_path / "model.toml").write_text(file.read_text().replace('["nhwc"]', '["nchw"]'))
+    work = answer(tmp_path, "run", "model.toml", "--dry-run", "--card", "NVIDIA H200")
+    planned = {name: (f["entries"], f["cases"]) for name, f in work["families"].items()}
+    assert planned == {"conv_3x3_cblocked": (1, 1), "conv_prepack": (1, 1)}
+
+
+@pytest.mark.slow
 def test_gains_are_over_the_programs_own_heuristic(tmp_path):
     write_plugin(tmp_path / "sim.py", CPU_FAULTS + HEURISTIC)
     (tmp_path / "shapes.csv").write_text("M\n4\n40\n400\n")

@@ -121,7 +121,7 @@ def test_the_guide_to_autotuned_libraries(installs, tmp_path):
     succeed(*capture, **place)
     with (tmp_path / "calls/campaign.toml").open("a") as campaign:
         campaign.write("\n[timing]\nrounds = 2\n")
-    succeed(*tune, **place)
+    assert "--device cpu -- COMMAND" in succeed(*tune, **place).stdout
     assert succeed(*serve, **place).stdout == "2048.0 0\n"
     place["env"]["TRITON_CACHE_DIR"] = str(tmp_path / "cache")
     succeed(*warm, "--target", "sm_90", **place)

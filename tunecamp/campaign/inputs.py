@@ -73,13 +73,16 @@ class CampaignInputs:
 
     def plan(self) -> tuple[list[PlannedEntry], list[str]]:
         """Returns every entry with its cases, and notes to show before tuning starts."""
-        contents, listed = self.campaign.contents, self.campaign.shapes()
+        contents = self.campaign.contents
+        # The pins of `kernels:current` already stand for the listed shapes.
+        listed = [] if contents.donor == CURRENT_DONOR else self.campaign.shapes()
         entries: list[PlannedEntry] = []
         notes = self.campaign.shape_notes()
         current = current_tables(self.donor, self.base)
         if self.origins:
             current = joined(current)
-        chosen, launches = chosen_tables(self.campaign, current), self._launches()
+        chosen = chosen_tables(self.campaign, current)
+        launches = self._launches() if listed else None
         for name, family in self.families.items():
             tables = [table for table in current.tables.values() if table.kernel == name]
             for table in (table for table in tables if table in chosen):
@@ -154,7 +157,7 @@ class CampaignInputs:
 
         A campaign that names its families has each of them tune every shape that it can run.
         """
-        if self.campaign.contents.families or not self.campaign.shapes():
+        if self.campaign.contents.families:
             return None
         pairs = [pair for family in self.families.values() for pair in family.dtype_layouts]
         dtypes = sorted({dtype for dtype, _ in pairs})

@@ -81,7 +81,7 @@ class Repeats:
             if evidence.contender(entry)
             for case in entry.hold
         ]
-        self._run.bench.measure(TUNING_STACK, jobs, "Check the donor")
+        self._run.bench.measure(TUNING_STACK, jobs, "Check the old configs")
         for row in self._run.bench.known(self._state.tuning.setup, ["donor"]).values():
             if row.status == "ok" and row.time_us:
                 band = self._band_prefix + band_of(row.time_us)

@@ -107,7 +107,9 @@ def _search(
         rest = [job for job in jobs if (job.family, job.case.id, job.key.config) not in votes]
         batches = itertools.chain([voting], budget.batches(rest)) if budget else [jobs]
         for batch in filter(None, batches):
-            title = f"Sweep {next(steps)}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
+            # Only a step that has something to measure is shown, so only that takes a number.
+            step = next(steps) if any(job.key not in known for job in batch) else 0
+            title = f"Sweep {step}: {_TITLES[statistics.mode(job.stage for job in batch)]}"
             run.bench.measure(TUNING_STACK, batch, title, advance if compiles_ahead else None)
 
     while searches.waiting:

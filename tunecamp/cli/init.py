@@ -92,7 +92,7 @@ def init(
         tuned = write_template(
             file, name, source, donor, chosen, shapes=shapes or (), new_kernel=kernel
         )
-        if source is None:
+        if donor and source is None:
             remarks.append(f"It tunes the kernels {tuned}. To tune others, give --kernels.")
     elif source is not None:
         raise InputError(

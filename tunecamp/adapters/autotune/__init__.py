@@ -17,6 +17,7 @@ from typing import Any
 
 from tunecamp.adapters import Adapter, Kernels, StackCommand
 from tunecamp.adapters.autotune.folder import CaptureFolder
+from tunecamp.adapters.autotune.served import ServedTables
 from tunecamp.errors import InputError
 from tunecamp.files import user_path
 
@@ -38,8 +39,9 @@ class Autotune(Adapter):
         return Kernels(self.name, plugin.stem, str(plugin), str(path), self.name)
 
     def deploy(self, folder: Path, target: Path, stack: StackCommand) -> list[str]:
-        command = shlex.join(["tunecamp", "exec", "--tables", str(folder), "--", "COMMAND"])
-        return ["To run your program on these tables:", command]
+        device = [] if ServedTables(folder).device else ["--device", "cpu"]
+        words = ["tunecamp", "exec", "--tables", str(folder), *device, "--", "COMMAND"]
+        return ["To run your program on these tables:", shlex.join(words)]
 
     def manifest_data(self, kernels: Kernels) -> dict[str, Any]:
         return CaptureFolder(Path(kernels.checkout or "")).for_manifest()
