@@ -59,7 +59,8 @@ def test_trying_the_committed_records(tmp_path):
     shutil.copytree(ROOT / copy[-2], tmp_path / copy[-1])
     screen, _, audited = [run(tmp_path, words) for words in commands]
     assert screen.split() == blocks(ROOT / "docs/report.md", "text")[0].split()
-    assert "Audit passed" in audited and (tmp_path / copy[-1] / "report.html").exists()
+    assert "Audit passed: 118 entries changed, 5 removed, and 40 unchanged" in audited
+    assert "source was not checked" in audited and (tmp_path / copy[-1] / "report.html").exists()
 
 
 def test_deciding_again_and_explaining(tmp_path):

@@ -193,6 +193,11 @@ def test_each_band_has_its_own_controls_and_bar(tmp_path):
     assert noisy["p95"] == pytest.approx(1.26, abs=0.05)
 
 
+def test_the_interpreter_gets_no_more_rounds_however_noisy_it_is(tmp_path):
+    simulation = Simulation(tmp_path, Card(noise=0.3, backend="cpu")).run()
+    assert simulation.records.state.tuning.rounds == 8 and not simulation.rows("pilot")
+
+
 def test_a_noisy_card_gets_more_rounds_which_lower_its_bar(tmp_path):
     def confirmed(folder, more):
         simulation = Simulation(folder, Card(noise=0.1), ONE_PIN, more, "controls = 100").run()

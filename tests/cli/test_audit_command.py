@@ -46,6 +46,13 @@ def test_a_passing_audit_shows_counts_and_notes():
     )
 
 
+def test_an_added_entry_with_no_manifest_is_a_problem_that_names_the_manifest(tmp_path):
+    body = json.loads((tmp_path / "out" / nested("conv_1x1", "sm_90")).read_text())
+    replace_table(tmp_path, body | {"M_LEQ_8": body["any"]})
+    assert "add --records or --manifest" in invoke().stdout
+    assert "add --records" not in invoke("--manifest", "out/manifest.json").stdout
+
+
 def test_problems_exit_1_with_one_json_document(tmp_path):
     replace_table(tmp_path, conv_body())
     result = invoke("--manifest", "out/manifest.json", "--json")

@@ -15,6 +15,7 @@ from support import tunecamp, write_donor
 from tunecamp.campaign.results import Results
 from tunecamp.render.markdown import to_markdown
 from tunecamp.report import output
+from tunecamp.report.counts import rule_name
 from tunecamp.report.sections import Report
 from tunecamp.settings import Rule
 from tunecamp.store.records import Records
@@ -99,13 +100,18 @@ def test_the_protocol_is_the_one_that_ran_and_the_bar_is_placed_in_the_noise(tmp
     controls = [row for row in made.results().rows if row.stage == "control"]
     assert len(controls) == 200
 
-    def place(rule):
-        return float(
-            re.search(r"\| p([0-9.]+) \| [01]", parts(Report(made.results(rule)))["Noise"])[1]
-        )
+    def percent_that_reach_the_bar(rule):
+        noise = parts(Report(made.results(rule)))["Noise"]
+        return float(re.search(r"\| ([0-9.]+)% \| [01]", noise)[1])
 
-    assert place(Rule()) == 95.0
-    assert 70 < place(Rule("plain")) < 90
+    assert percent_that_reach_the_bar(Rule()) == 5
+    assert 10 < percent_that_reach_the_bar(Rule("plain")) < 30
+
+
+def test_a_rule_with_weaker_thresholds_is_not_simply_called_strict():
+    assert rule_name(Rule(min_gain=1.2)) == "the strict rule"
+    assert rule_name(Rule("plain")) == "the plain rule"
+    assert rule_name(Rule(controls=4)) == "the strict rule, weakened (controls = 4, not 200)"
 
 
 def test_the_distances_to_the_roofline_and_to_torch_are_those_of_the_config_that_ships(tmp_path):
