@@ -77,22 +77,27 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
     return read_tables(folder or SHIPPED / architecture).tables
 
 
+def shipped(architecture: str) -> Configs:
+    """The configs of the shipped tables alone, with no warning if there are none."""
+    return Configs(tables_for(None, architecture))
+
+
 @functools.cache
 def load(folder: str | None, architecture: str) -> Configs:
     """The configs of `conv2d`: those in `folder`, and the shipped ones for what it lacks.
 
     There is one warning if no table is for `conv2d`.
     """
-    tables, shipped = tables_for(folder, architecture), tables_for(None, architecture)
+    tables, fallback = tables_for(folder, architecture), tables_for(None, architecture)
     if not tables.keys() & BY_NAME.keys():
         lack = f"No tables are shipped for {architecture}"
         if folder is not None:
             lack = f"{folder} has tables only for {', '.join(tables)}"
         warnings.warn(
             f"{lack}, so tunecamp_kernels.conv2d uses "
-            f"{'the shipped' if shipped else 'portable'} configs. "
+            f"{'the shipped' if fallback else 'portable'} configs. "
             "Run a tunecamp campaign on this GPU, and set TUNECAMP_TABLES to its tables.",
             UntunedWarning,
             stacklevel=2,
         )
-    return Configs(tables, shipped)
+    return Configs(tables, fallback)

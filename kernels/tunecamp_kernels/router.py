@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tunecamp.family import Config, Problem, Shape
 from tunecamp.shapes import ConvShape
-from tunecamp_kernels.configs import ROUTING_FAMILY, Configs, tables_for
+from tunecamp_kernels.configs import ROUTING_FAMILY, Configs, shipped
 from tunecamp_kernels.conv import cost, depthwise, implicit_gemm, narrow, pack, search, winograd
 from tunecamp_kernels.conv.layer import CHANNEL_BLOCK, FusedRun, Layer, laid_out
 from tunecamp_kernels.conv.stencil import Stencil
@@ -113,8 +113,7 @@ def current_launches(problem: Problem) -> list[tuple[str, Problem, Config]]:
     if problem.dtype not in PlannedFamily.dtypes or layout not in ("nhwc", "nchw"):
         return []
     layer = laid_out(Layer.of(conv, layout), layout, layout == "nchw")
-    shipped = Configs(tables_for(None, device.name))
-    route, chosen = choose(layer, problem.dtype, shipped, device)
+    route, chosen = choose(layer, problem.dtype, shipped(device.name), device)
     found = zip(stages(route, layer, problem.dtype), chosen, strict=True)
     return [(name, stage, config) for (name, stage), config in found]
 

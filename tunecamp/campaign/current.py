@@ -13,7 +13,7 @@ from tunecamp.shapes import Problem
 from tunecamp.tables import Table, TableSet
 from tunecamp.tables.entry import PINS_ONLY
 from tunecamp.tables.naming import nested_name
-from tunecamp.worker.messages import problem_to_json
+from tunecamp.worker.messages import problem_from_json, problem_to_json
 
 NAME = "kernels-current"
 """What the records call this donor."""
@@ -24,20 +24,28 @@ class Launch(NamedTuple):
 
     family: str
     key: str
-    dtype: str
-    layout: str | None
+    problem: Problem
     variants: list[str]
     config: Config
 
 
-def current_launches(
-    campaign: Campaign, runner: Runner, dtypes: Iterable[str], layouts: Iterable[str]
-) -> list[Launch] | None:
-    """Asks what is launched for the campaign's shapes. Returns None if the kernels do not say."""
-    pairs = itertools.product(map(str.lower, dtypes), [*map(str.lower, layouts)] or (None,))
-    problems = [Problem(shape, *pair) for pair in pairs for shape in campaign.shapes()]
+def launches_for(runner: Runner, problems: Iterable[Problem]) -> list[Launch] | None:
+    """Asks what is launched for these problems. Returns None if the kernels do not say."""
     found = runner.ask("current_launches", problems=list(map(problem_to_json, problems)))
-    return None if found is None else [Launch(**each) for each in found]
+    if found is None:
+        return None
+    return [Launch(**each | {"problem": problem_from_json(each["problem"])}) for each in found]
+
+
+def listed_problems(
+    campaign: Campaign, dtypes: Iterable[str] = (), layouts: Iterable[str] = ()
+) -> list[Problem]:
+    """The campaign's shapes in its own dtypes and layouts or, if it names none, in these."""
+    contents = campaign.contents
+    dtypes = [dtype.lower() for dtype in contents.dtypes or dtypes]
+    layouts = [layout.lower() for layout in contents.layouts or layouts]
+    pairs = itertools.product(dtypes, layouts or (None,))
+    return [Problem(shape, *pair) for pair in pairs for shape in campaign.shapes()]
 
 
 def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
@@ -46,8 +54,7 @@ def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
     A campaign on them therefore tunes only what the shapes reach, and its gains are over the
     configs that the user's program would otherwise run.
     """
-    contents = campaign.contents
-    launches = current_launches(campaign, runner, contents.dtypes or (), contents.layouts or ())
+    launches = launches_for(runner, listed_problems(campaign))
     if launches is None:
         raise campaign.fault(
             f'the donor "{CURRENT_DONOR}" needs a function `current_launches` in the kernels.',

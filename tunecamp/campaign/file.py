@@ -79,8 +79,11 @@ class Contents:
             require(value is None or bool(NAME.fullmatch(value)), key, _NAME_RULE)
         for key in ("families", "dtypes", "layouts"):
             require(getattr(self, key) != [], key, "must not be empty; leave it out to get all")
-        for key in ("shapes", "dtypes") if self.donor == CURRENT_DONOR else ():
-            require(bool(getattr(self, key)), key, f'must be set if the donor is "{CURRENT_DONOR}"')
+        if self.donor == CURRENT_DONOR:
+            when = f'if the donor is "{CURRENT_DONOR}"'
+            for key in ("shapes", "dtypes"):
+                require(bool(getattr(self, key)), key, f"must be set {when}")
+            require(self.base is None, "base", f"cannot be set {when}, which is what runs today")
         for family, override in self.space.items():
             require(bool(override), f"space.{family}", "must not be empty")
             require(stored(override) == override, f"space.{family}", "must hold only JSON values")

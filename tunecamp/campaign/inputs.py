@@ -14,7 +14,7 @@ from tunecamp.campaign.catalog import (
     donor_from_kernels,
     library_tables,
 )
-from tunecamp.campaign.current import Launch, current_launches
+from tunecamp.campaign.current import Launch, launches_for, listed_problems
 from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
 from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
@@ -60,7 +60,7 @@ class CampaignInputs:
         if campaign.kernels_supply_tables:
             donor, origins = library_tables(runner)
         donor = donor or campaign.laid_out(donor_from_kernels(campaign, runner))
-        refuse_other_tables(run.records, None if _may_grow(campaign, donor) else donor, base)
+        refuse_other_tables(run.records, None if _may_grow(run, donor) else donor, base)
         families = choose_families(campaign, current_tables(donor, base), runner)
         if hints:
             families = _with_hints(campaign, families, hints, donor)
@@ -74,16 +74,20 @@ class CampaignInputs:
     def plan(self) -> tuple[list[PlannedEntry], list[str]]:
         """Returns every entry with its cases, and notes to show before tuning starts."""
         contents = self.campaign.contents
-        # The pins of `kernels:current` already stand for the listed shapes.
-        listed = [] if contents.donor == CURRENT_DONOR else self.campaign.shapes()
         entries: list[PlannedEntry] = []
         notes = self.campaign.shape_notes()
         current = current_tables(self.donor, self.base)
         if self.origins:
             current = joined(current)
-        chosen = chosen_tables(self.campaign, current)
-        launches = self._launches() if listed else None
+        chosen, launches = chosen_tables(self.campaign, current), self._launches()
         for name, family in self.families.items():
+            listed = self.campaign.shapes()
+            if contents.donor == CURRENT_DONOR:
+                # A launch may have another shape or layout than the layer that makes it.
+                own = [each.problem for each in launches or () if each.family == name]
+                listed = list(dict.fromkeys(problem.shape for problem in own))
+                pairs = dict.fromkeys((problem.dtype, problem.layout) for problem in own)
+                family = replace(family, dtype_layouts=list(pairs))
             tables = [table for table in current.tables.values() if table.kernel == name]
             for table in (table for table in tables if table in chosen):
                 if family.cross_checked:
@@ -146,7 +150,7 @@ class CampaignInputs:
             state.kernels_path = publishable_path(Path(kernels.path), run.records.folder)
         if run.records.started:
             resume(run, state)
-            if _may_grow(self.campaign, self.donor) and run.records.state.donor != state.donor:
+            if _may_grow(run, self.donor) and run.records.state.donor != state.donor:
                 run.records.state.donor = state.donor
                 run.records.start(run.records.state, self.donor, self.base)
         else:
@@ -157,12 +161,14 @@ class CampaignInputs:
 
         A campaign that names its families has each of them tune every shape that it can run.
         """
-        if self.campaign.contents.families:
+        campaign = self.campaign
+        if campaign.contents.donor == CURRENT_DONOR:
+            return launches_for(self.runner, listed_problems(campaign))
+        if campaign.contents.families or not campaign.shapes():
             return None
         pairs = [pair for family in self.families.values() for pair in family.dtype_layouts]
-        dtypes = sorted({dtype for dtype, _ in pairs})
-        layouts = self.campaign.contents.layouts or sorted({each for _, each in pairs if each})
-        return current_launches(self.campaign, self.runner, dtypes, layouts)
+        dtypes, layouts = {dtype for dtype, _ in pairs}, {each for _, each in pairs if each}
+        return launches_for(self.runner, listed_problems(campaign, sorted(dtypes), sorted(layouts)))
 
     def _unserved_note(self, current: TableSet) -> Iterator[str]:
         """Names the tables that no choice of `families` could tune with these kernels."""
@@ -203,14 +209,15 @@ def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
     return TableSet(donor.arch, {**donor.tables, **(base.tables if base else {})}.values())
 
 
-def _may_grow(campaign: Campaign, donor: TableSet) -> bool:
+def _may_grow(run: CampaignRun, donor: TableSet) -> bool:
     """Whether the donor may change while its records are kept.
 
     One with no entries only names the families, and more of those may come. `kernels:current`
     follows the campaign's shapes, and every row names the donor's config that it was timed against.
     """
-    has_entries = any(table.entries for table in donor.tables.values())
-    return campaign.contents.donor == CURRENT_DONOR or not has_entries
+    if run.campaign.contents.donor == CURRENT_DONOR:
+        return run.records.started and run.records.state.donor.name == donor.arch
+    return not any(table.entries for table in donor.tables.values())
 
 
 def _with_hints(

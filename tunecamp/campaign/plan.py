@@ -53,11 +53,18 @@ def _dtype_layouts(table: Table, family: FamilyView) -> list[tuple[str, str | No
 def _looked_up(cases: list[Case], table: Table, launches: Sequence[Launch] | None) -> list[Case]:
     """Returns the cases for which the kernels read this table, or all if that is not known.
 
-    A routing table itself decides which shapes its kernel runs, so it keeps all of them.
+    A routing table itself decides which shapes its kernel runs, so it keeps all of them. A launch
+    in a layout that the campaign does not measure counts for the layouts that it does.
     """
     if launches is None or table.routes:
         return cases
-    read = {(each.key, each.dtype, each.layout) for each in launches if each.family == table.kernel}
+    measured = {case.layout for case in cases}
+    read = {
+        (each.key, each.problem.dtype, layout)
+        for each in launches
+        if each.family == table.kernel
+        for layout in ({each.problem.layout} & measured or measured)
+    }
     return [case for case in cases if (case.key, case.dtype, case.layout) in read]
 
 
@@ -100,7 +107,9 @@ class Planner:
         self._table = table
         self._family = family = replace(family, dtype_layouts=_dtype_layouts(table, family))
         self._seed = seed
-        self._pins = {entry: table.pinned(entry) for entry in table.entries}
+        # A key may leave out some of a shape's sizes, and a launch has them all.
+        launched = {e.key: e.problem.shape for e in launches or () if e.family == family.name}
+        self._pins = {e: launched.get(e.key or "") or table.pinned(e) for e in table.entries}
         shapes = [shape for shape in self._pins.values() if shape is not None]
         if table.format_rules.nearest_m:
             served = {

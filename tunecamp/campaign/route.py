@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tunecamp.campaign.catalog import FamilyView, view_of
 from tunecamp.campaign.confirm import open_stacks
+from tunecamp.campaign.file import CURRENT_DONOR
 from tunecamp.campaign.inputs import CampaignInputs
 from tunecamp.campaign.repeats import Repeats
 from tunecamp.campaign.results import Results
@@ -25,6 +26,11 @@ def route(run: CampaignRun, chosen: list[str] | None, more_shapes: Sequence[Shap
     This follows a confirmed campaign. With a `base`, it can also run alone, and retunes nothing.
     """
     campaign, records = run.campaign, run.records
+    if campaign.contents.donor == CURRENT_DONOR:
+        raise campaign.fault(
+            f'with the donor "{CURRENT_DONOR}", each shape keeps the kernels that it runs today.',
+            "Time routes in a campaign whose donor has a table for every route's kernels.",
+        )
     if campaign.base() is not None and not (records.started and records.state.entries):
         inputs = CampaignInputs.of(run)
         inputs.record(run, inputs.state([], []))

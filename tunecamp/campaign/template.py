@@ -136,7 +136,7 @@ def write_template(
         text = _TEMPLATE.format(
             **common,
             families=f"{'' if families else '# '}families = {_toml(list(families or available))}",
-            pin_shapes=_toml(donor == NO_DONOR),
+            pin_shapes=_toml(donor == NO_DONOR or bool(shapes)),
         )
     write_atomically(path, text.encode())
     if new_kernel:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunecamp.campaign.catalog import FamilyView, view_of
-from tunecamp.campaign.current import current_donor
+from tunecamp.campaign.current import current_donor, launches_for
 from tunecamp.campaign.file import CURRENT_DONOR, Campaign, named_tables
 from tunecamp.campaign.plan import shapes_for
 from tunecamp.compare.arm import SETTINGS, Arm
@@ -99,8 +99,9 @@ class LoadedArm:
     def config(self, family: str, case: Case) -> tuple[str, Config]:
         """The config for a case, with the section of the table that it comes from.
 
-        A tuned config comes first, then a table's, then the family's default. Raises Refused if the
-        entry is null, or if the arm names tables that have no entry for the case.
+        A tuned config comes first, then a table's, then the family's default. Tables of pins leave
+        the rest to the kernels' own choice. Raises Refused if the entry is null, or if the arm
+        names other tables that have no entry for the case.
         """
         if (tuned := self.tuned.get((family, case.id))) is not None:
             return "shapes", tuned
@@ -111,6 +112,11 @@ class LoadedArm:
                 if table.is_null(entry):
                     raise Refused(f"its entry {entry} is null, so another backend serves it")
                 return entry.section, table.entries[entry]
+        if any(table.pins_only for table in self._tables):
+            for launch in launches_for(self.runner, [case.problem]) or ():
+                if launch.family == family:
+                    return "shapes", launch.config
+            raise Refused(f"the kernels do not run it in {family}")
         if self.arm.tables is not None:
             raise Refused(f"its tables have no entry of {family} for it")
         described = self._description(family)

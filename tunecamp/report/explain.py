@@ -75,7 +75,8 @@ def explain_shape(
         siblings = [table for table in before.values() if old and table.kernel == old.kernel]
         if old and not shapes_for(old, siblings, [given]):
             continue
-        for case in _cases_for(given, cases, m, family_named=family is not None):
+        own_m = 1 if old and old.pins_only else m  # Such a table has no bucket for M to choose.
+        for case in _cases_for(given, cases, own_m, family_named=family is not None):
             (was, old_config), (now, new_config) = _served(old, case), _served(new, case)
             if not (entry_id := now or was):
                 continue
@@ -84,6 +85,11 @@ def explain_shape(
             lookups.append({**asked, **found, "before": old_config, "after": new_config})
             if (old and old.is_null(was)) or (new and new.is_null(now)):
                 lookups[-1]["detail"] = NULL_MEANING
+    if not lookups and all(table.pins_only for table in before.values()):
+        raise InputError(
+            f"These tables have no pin for {key}, so the kernels choose its config as before.",
+            "To tune it, add it to the campaign's shapes and run the campaign again.",
+        )
     if not lookups:
         keys = (case.problem.shape.key for cases in known.values() for case in cases)
         raise InputError(

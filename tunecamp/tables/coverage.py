@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from tunecamp.notes import Note, NoteKind
-from tunecamp.tables.entry import PINS_ONLY
 from tunecamp.tables.findings import Finding
 from tunecamp.tables.table import Table
 
@@ -23,7 +22,7 @@ def _unreachable(table: Table) -> Iterator[Finding]:
 
 
 def _gaps(table: Table) -> Iterator[Finding]:
-    may_miss = table.exact_only or table.format_rules.may_miss or table.metadata.get(PINS_ONLY)
+    may_miss = table.exact_only or table.pins_only or table.format_rules.may_miss
     for step in table.steps:
         if step.entry is None and not may_miss:
             message = Note(

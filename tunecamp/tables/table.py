@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tunecamp.errors import InputError
 from tunecamp.shapes.problem import Shape
 from tunecamp.tables.document import JsonDocument, JsonMember, JsonNode
-from tunecamp.tables.entry import NEAREST, ROUTE_FLAG, EntryId
+from tunecamp.tables.entry import NEAREST, PINS_ONLY, ROUTE_FLAG, EntryId
 from tunecamp.tables.formats import Starts, Step, TableFormat, TableName, table_formats
 from tunecamp.tables.splice import EMPTY, Splicer
 from tunecamp.tables.values import NULL
@@ -39,6 +39,7 @@ class Table:
         metadata: the top-level values that hold no entries.
         duplicates: where a key is written twice. As in `json.load`, the later value counts.
         exact_only: whether `route_exact_only` is set. As for AITER, any truthy value sets it.
+        pins_only: whether it says that the program has its own config for any shape that it lacks.
         routes: whether the table's keys decide which kernel runs.
         bounds: the bucket bounds that its loader tries. Buckets with others are never used.
         steps: the ranges of M from 1 upwards, each with the entry that serves it.
@@ -63,6 +64,7 @@ class Table:
         twice = _duplicate_keys(self.document.root)
         self.duplicates = tuple(dict.fromkeys(map(self.locate, twice)))
         self.exact_only = bool(self.metadata.get(ROUTE_FLAG))
+        self.pins_only = bool(self.metadata.get(PINS_ONLY))
         self.routes = self.family in name.format_rules.routing_families or self.exact_only
         try:
             self.bounds = self.format_rules.bounds(self.kernel, self.metadata)

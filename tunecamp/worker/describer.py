@@ -61,8 +61,7 @@ class Describer:
                 {
                     "family": name,
                     "key": family.key(stage.shape),
-                    "dtype": stage.dtype,
-                    "layout": stage.layout,
+                    "problem": problem_to_json(stage),
                     "variants": list(family.variants(stage)),
                     "config": stored(config),
                 }

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from tunecamp.family import Config, Grid, Problem, Router, Unsupported, Work
 from tunecamp_kernels import router
-from tunecamp_kernels.configs import adapted, portable
+from tunecamp_kernels.configs import adapted, shipped
 from tunecamp_kernels.device import Device, current_device
-from tunecamp_kernels.families import BY_NAME
 from tunecamp_kernels.families.base import Launch
 from tunecamp_kernels.families.direct import Conv3x3Nchw
 
@@ -38,9 +37,12 @@ class ConvRoute(Conv3x3Nchw, Router):
         for family, stage in router.stages(route, layer, problem.dtype):
             prefix = f"{family}."
             own = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
-            found = own or portable(family, BY_NAME[family].m(stage.shape))
-            pinned = str(config.get(family)).startswith("shapes")
-            configs.append(found if pinned else adapted(family, stage, found, device))
+            if not own:  # `conv2d` then reads the shipped tables.
+                configs.append(shipped(device.name).find(family, stage, device))
+            elif str(config.get(family)).startswith("shapes"):
+                configs.append(own)
+            else:
+                configs.append(adapted(family, stage, own, device))
         run = router.plan_route(route, layer, configs, device)
         return lambda tensors: run(tensors["x"], tensors["w"], None, tensors["out"])
 
