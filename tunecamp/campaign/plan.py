@@ -102,7 +102,8 @@ class Planner:
     ) -> None:
         """`listed` holds the user's own shapes. Any that the family does not serve are ignored.
 
-        If `launches` are known for them, so are those that other families run.
+        `launches` are what the kernels launch for those shapes. If they are given, a shape that the
+        kernels would run in another family is ignored too.
         """
         self._table = table
         self._family = family = replace(family, dtype_layouts=_dtype_layouts(table, family))
