@@ -19,7 +19,7 @@ NAME = "kernels-current"
 """What the records call this donor."""
 
 
-class Launch(NamedTuple):
+class CurrentLaunch(NamedTuple):
     """One look-up in a family's table, and the config that the kernels then launch."""
 
     family: str
@@ -29,12 +29,14 @@ class Launch(NamedTuple):
     config: Config
 
 
-def launches_for(runner: Runner, problems: Iterable[Problem]) -> list[Launch] | None:
+def launches_for(runner: Runner, problems: Iterable[Problem]) -> list[CurrentLaunch] | None:
     """Asks what is launched for these problems. Returns None if the kernels do not say."""
     found = runner.ask("current_launches", problems=list(map(problem_to_json, problems)))
     if found is None:
         return None
-    return [Launch(**each | {"problem": problem_from_json(each["problem"])}) for each in found]
+    return [
+        CurrentLaunch(**each | {"problem": problem_from_json(each["problem"])}) for each in found
+    ]
 
 
 def listed_problems(

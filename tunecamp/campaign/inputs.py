@@ -14,7 +14,7 @@ from tunecamp.campaign.catalog import (
     donor_from_kernels,
     library_tables,
 )
-from tunecamp.campaign.current import Launch, launches_for, listed_problems
+from tunecamp.campaign.current import CurrentLaunch, launches_for, listed_problems
 from tunecamp.campaign.file import CURRENT_DONOR, NO_DONOR, Campaign
 from tunecamp.campaign.kernel_files import describe_files, publishable_path
 from tunecamp.campaign.plan import Planner, cross_checked_entries, shapes_for
@@ -156,7 +156,7 @@ class CampaignInputs:
         else:
             run.records.start(state, self.donor, self.base)
 
-    def _launches(self) -> list[Launch] | None:
+    def _launches(self) -> list[CurrentLaunch] | None:
         """What the kernels launch for the listed shapes, if that is to decide who tunes them.
 
         A campaign that names its families has each of them tune every shape that it can run.

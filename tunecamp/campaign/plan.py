@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunecamp.campaign.catalog import FamilyView
-from tunecamp.campaign.current import Launch
+from tunecamp.campaign.current import CurrentLaunch
 from tunecamp.family import Config
 from tunecamp.jobs import Case
 from tunecamp.notes import Note, NoteKind
@@ -50,7 +50,9 @@ def _dtype_layouts(table: Table, family: FamilyView) -> list[tuple[str, str | No
     return [pair for pair in family.dtype_layouts if dtypes is None or pair[0] in dtypes]
 
 
-def _looked_up(cases: list[Case], table: Table, launches: Sequence[Launch] | None) -> list[Case]:
+def _looked_up(
+    cases: list[Case], table: Table, launches: Sequence[CurrentLaunch] | None
+) -> list[Case]:
     """Returns the cases for which the kernels read this table, or all if that is not known.
 
     A routing table itself decides which shapes its kernel runs, so it keeps all of them. A launch
@@ -98,7 +100,7 @@ class Planner:
         family: FamilyView,
         listed: Sequence[Shape],
         seed: int,
-        launches: Sequence[Launch] | None = None,
+        launches: Sequence[CurrentLaunch] | None = None,
     ) -> None:
         """`listed` holds the user's own shapes. Any that the family does not serve are ignored.
 
