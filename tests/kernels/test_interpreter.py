@@ -7,7 +7,9 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-FILES = sorted((Path(__file__).parent / "running").glob("test_*.py"))
+RUNNING = Path(__file__).parent / "running"
+FILES = [RUNNING / "backend", *sorted(RUNNING.glob("test_*.py"))]
+"""The back end's tests share a process, since Inductor takes long to start."""
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from tunecamp.errors import first_few
 from tunecamp.family import for_backend
 from tunecamp.notes import Note, NoteKind, about
 from tunecamp.runners.interface import Runner
+from tunecamp.shapes import Shape
 from tunecamp.store.records import tables_source
 from tunecamp.store.state import TUNING_STACK, PlannedEntry, Source, StackState, State
 from tunecamp.tables import Table, TableSet
@@ -73,7 +74,7 @@ class CampaignInputs:
 
     def plan(self) -> tuple[list[PlannedEntry], list[str]]:
         """Returns every entry with its cases, and notes to show before tuning starts."""
-        contents = self.campaign.contents
+        contents, listed = self.campaign.contents, self.campaign.shapes()
         entries: list[PlannedEntry] = []
         notes = self.campaign.shape_notes()
         current = current_tables(self.donor, self.base)
@@ -81,13 +82,8 @@ class CampaignInputs:
             current = joined(current)
         chosen, launches = chosen_tables(self.campaign, current), self._launches()
         for name, family in self.families.items():
-            listed = self.campaign.shapes()
             if contents.donor == CURRENT_DONOR:
-                # A launch may have another shape or layout than the layer that makes it.
-                own = [each.problem for each in launches or () if each.family == name]
-                listed = list(dict.fromkeys(problem.shape for problem in own))
-                pairs = dict.fromkeys((problem.dtype, problem.layout) for problem in own)
-                family = replace(family, dtype_layouts=list(pairs))
+                family, listed = _as_launched(family, launches or ())
             tables = [table for table in current.tables.values() if table.kernel == name]
             for table in (table for table in tables if table in chosen):
                 if family.cross_checked:
@@ -207,6 +203,19 @@ class CampaignInputs:
 def current_tables(donor: TableSet, base: TableSet | None) -> TableSet:
     """Returns the tables to beat: the base's where it has one, and otherwise the donor's."""
     return TableSet(donor.arch, {**donor.tables, **(base.tables if base else {})}.values())
+
+
+def _as_launched(
+    family: FamilyView, launches: Iterable[CurrentLaunch]
+) -> tuple[FamilyView, list[Shape]]:
+    """Returns the family with the dtypes and layouts of its launches, and their shapes.
+
+    A launch may have another shape or layout than the layer that makes it.
+    """
+    own = [each.problem for each in launches if each.family == family.name]
+    pairs = dict.fromkeys((problem.dtype, problem.layout) for problem in own)
+    shapes = dict.fromkeys(problem.shape for problem in own)
+    return replace(family, dtype_layouts=list(pairs)), list(shapes)
 
 
 def _may_grow(run: CampaignRun, donor: TableSet) -> bool:

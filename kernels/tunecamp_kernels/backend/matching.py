@@ -293,11 +293,10 @@ def shifted_image(norm: fx.Node) -> tuple[fx.Node, fx.Node] | None:
     if total.target != aten.add.Tensor or total.kwargs or not _only_user(total):
         return None
     image, shift = total.args
-    if not (isinstance(image, fx.Node) and isinstance(shift, fx.Node) and _is_like(image, total)):
+    if not (isinstance(image, fx.Node) and isinstance(shift, fx.Node)):
         return None
-    tensor, wanted = shift.meta.get("val"), (*value(total).shape[:2], 1, 1)
-    alike = isinstance(tensor, torch.Tensor) and tensor.dtype == value(total).dtype
-    return (image, shift) if alike and _same_size(value(shift).shape, wanted) else None
+    size = (*value(total).shape[:2], 1, 1)
+    return (image, shift) if _is_like(image, total) and _is_like(shift, total, size) else None
 
 
 def _saves_pass(match: Match, taken: Collection[fx.Node]) -> bool:
@@ -338,12 +337,13 @@ def _same_size(first: Collection[Any], second: Collection[Any]) -> bool:
     )
 
 
-def _is_like(node: fx.Node, other: fx.Node) -> bool:
+def _is_like(node: fx.Node, other: fx.Node, size: Collection[Any] = ()) -> bool:
+    """Whether `node` has the dtype of `other`, and also its size unless another is given."""
     tensor = node.meta.get("val")
     return (
         isinstance(tensor, torch.Tensor)
         and tensor.dtype == value(other).dtype
-        and _same_size(tensor.shape, value(other).shape)
+        and _same_size(tensor.shape, size or value(other).shape)
     )
 
 

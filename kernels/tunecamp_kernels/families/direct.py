@@ -35,6 +35,9 @@ class LayerFamily(ConvFamily):
     def adapted(self, problem: Problem, config: Config, device: Device) -> Config:
         """What `conv2d` launches for a config that came from a bucket, which knows only M."""
 
+    def variants(self, problem: Problem) -> Sequence[str]:
+        return (problem.dtype,)
+
     def inputs(self, problem: Problem, device: torch.device) -> Tensors:
         layer = self.layer(problem)
         s = layer.shape
@@ -135,9 +138,6 @@ class Conv3x3Nhwc(GemmFamily):
 
     def layer(self, problem: Problem) -> Layer:
         return Layer.of(self.conv(problem.shape), "nhwc")
-
-    def variants(self, problem: Problem) -> Sequence[str]:
-        return (problem.dtype,)
 
 
 class Conv3x3Cblocked(Conv3x3Nhwc):

@@ -37,9 +37,6 @@ class Depthwise(LayerFamily):
     def accepts(self, conv: ConvShape) -> bool:
         return depthwise.serves(Layer.of(conv, self.layouts[0]))
 
-    def variants(self, problem: Problem) -> Sequence[str]:
-        return (problem.dtype,)
-
     def plan(self, problem: Problem, config: Config, device: Device) -> Launch:
         run = depthwise.plan(self.layer(problem), Stencil.of(config), device)
         return lambda tensors: run(tensors["x"], tensors["w"], None, tensors["out"])
@@ -71,6 +68,3 @@ class Grouped(GemmFamily):
     def accepts(self, conv: ConvShape) -> bool:
         layer = Layer.of(conv, self.layouts[0])
         return pack.has_small_groups(layer) and not depthwise.serves(layer)
-
-    def variants(self, problem: Problem) -> Sequence[str]:
-        return (problem.dtype,)
