@@ -86,7 +86,7 @@ def test_a_wheel_and_a_git_url_install_the_same_files(installs):
     files = installed("wheel")
     assert files == installed("git")
     assert {path.parts[0] for path in files if "dist-info" not in path.parts[0]} == PACKAGES
-    assert sum(path.match("tables/sm_90/triton/conv/*/DEFAULT.json") for path in files) == 9
+    assert sum(path.match("tables/sm_90/triton/conv/*/DEFAULT.json") for path in files) == 13
 
 
 def test_the_demo_runs_in_any_folder(installs, tmp_path):

@@ -21,7 +21,8 @@ from tunecamp_kernels.device import Device
 pytestmark = pytest.mark.slow
 
 RECORDS = Path(__file__).parents[2] / "records"
-FORMATS = {"conv": 1}
+FORMATS = {"conv": 1, "sm90": 2}
+COUNTS = {"conv": "118 tuned and 40 inherited", "sm90": "177 tuned and 82 inherited"}
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -41,19 +42,19 @@ def test_committed_records_open_whole_and_give_their_tables(name):
     assert support.audit.ok and support.supported == support.audit.total.tuned > 0
     assert len(results.state.confirming) == 2
     text = to_markdown(Report(results).document)
-    assert "flatters" in text and "118 tuned and 40 inherited" in text
+    assert "flatters" in text and COUNTS[name] in text
 
 
 def test_conv2d_ships_the_tables_that_the_reference_campaign_gives():
     shipped = read_tables(configs.SHIPPED / "sm_90")
-    assert shipped.files == Results(Records(RECORDS / "conv")).emitted().files
+    assert shipped.files == Results(Records(RECORDS / "sm90")).emitted().files
 
 
 @pytest.mark.filterwarnings("error")
 def test_on_hopper_a_reference_shape_runs_its_shipped_pin():
     shape, found = ConvShape(1, 64, 56, 56, 64, 3, 3, ph=1, pw=1), configs.load(None, "sm_90")
     table = json.loads(
-        (RECORDS / "conv/tables/sm_90/triton/conv/conv_3x3_nhwc/DEFAULT.json").read_bytes()
+        (RECORDS / "sm90/tables/sm_90/triton/conv/conv_3x3_nhwc/DEFAULT.json").read_bytes()
     )
     route, [config] = router.choose(
         Layer.of(shape, "nhwc"), "fp16", found, Device("cuda", 90, 132, 232_448)
