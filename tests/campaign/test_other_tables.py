@@ -112,6 +112,42 @@ def test_a_new_pin_that_gains_nothing_shields_its_shape_from_a_retuned_bucket(tm
     assert "5 changed: 4 tuned and 1 added to keep a shape on its old config" in text
 
 
+@pytest.mark.parametrize(
+    ("sections", "nchw_tile", "new_pins"),
+    [
+        (["shapes_nchw"], 2, {"shapes": FAST, "shapes_nchw": {"TILE": 2}}),
+        (["shapes_nhwc", "shapes_nchw"], 2, {"shapes": FAST, "shapes_nchw": {"TILE": 2}}),
+        (["shapes_nchw"], 0, {"shapes": FAST, "shapes_nchw": DONOR}),
+        (["shapes_fp16"], 2, {}),
+    ],
+)
+def test_a_later_layout_gets_its_own_new_pin_if_the_table_has_a_section_for_it(
+    tmp_path, sections, nchw_tile, new_pins
+):
+    """Each layout has one fast tile, which is slow in the other, so a shared pin cannot gain."""
+
+    class Runner(SimulatedRunner):
+        def _describe(self, family, problems):
+            described = zip(problems, super()._describe(family, problems), strict=True)
+            return [each | {"variants": [p["layout"], p["dtype"]]} for p, each in described]
+
+    def cost(config, case, stack):
+        if config == DONOR:
+            return 100
+        return 50 if config["TILE"] == (1 if case.layout == "nhwc" else nchw_tile) else 300
+
+    card = Card(cost, layouts=("nhwc", "nchw"))
+    card.open = lambda stacks: {name: Runner(card, name, stack) for name, stack in stacks.items()}
+    (tmp_path / "mine.txt").write_text("M=300\n")
+    donor = {**PINS, **{section: {} for section in sections}, "any": DONOR}
+    simulation = Simulation(tmp_path, card, donor, 'shapes = "mine.txt"\npin_shapes = true').run()
+    (table,) = emitted(simulation)[0].values()
+    assert {name: pins["M=300"] for name, pins in table.items() if "M=300" in pins} == new_pins
+    records = simulation.records
+    support = audit_with_records(simulation.results().emitted().tables, records.donor(), records)
+    assert (support.audit.ok, support.supported) == (True, len(new_pins))
+
+
 def test_each_gemm_table_is_measured_at_the_sizes_in_its_name(tmp_path):
     table = {"M_LEQ_64": DONOR, "M_LEQ_100": DONOR, "M_GEQ_4096": DONOR, "any": DONOR}
     files = {"old-GEMM-SIM.json": table, "old-GEMM-SIM-N=8-K=16.json": table}

@@ -177,7 +177,7 @@ class Planner:
             return []
         nearest, groups = rules.nearest_m, defaultdict[EntryId, list[Case]](list)
         for case in self._wanted:
-            entry = rules.pin_for(case.key, case.m)
+            entry = self._pin_for(case)
             today = self._look_up(case)
             if entry in self._table.entries or not today or not (nearest or today.key is None):
                 continue
@@ -203,6 +203,19 @@ class Planner:
         for entry, problems in taken.items():
             self._reaching[entry] = [c for c in self._reaching[entry] if c.problem not in problems]
         return planned
+
+    def _pin_for(self, case: Case) -> EntryId:
+        """Returns the entry that a new pin for this case would be.
+
+        The first layout takes the format's usual pin. Another shares it, unless the table has a
+        section for that layout, since a config that must suit both may be good for neither.
+        """
+        _, first_layout = self._family.dtype_layouts[0]
+        section = f"shapes_{case.layout}"
+        has_section = case.layout in case.variants and section in self._table.sections
+        if has_section and case.layout != first_layout:
+            return EntryId(section, case.key)
+        return self._table.format_rules.pin_for(case.key, case.m)
 
     def _displaced_null(self, pin: EntryId, today: EntryId) -> EntryId | None:
         """Returns a null entry from which the new pin would take shapes, if there is one.
