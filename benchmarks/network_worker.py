@@ -9,7 +9,7 @@ import fcntl
 import logging.handlers
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ from tunecamp_kernels.backend import choice, compile_graph
 
 DEVICE = "cuda"
 SPAN_S = 0.03
+EAGER_PAIRS = 4
+"""Two arms of one process take so many turns in a round, because the host's speed drifts."""
 
 
 def frozen(model: nn.Module, mode: str = "default") -> Any:
@@ -86,29 +88,43 @@ class Arm:
     """One way to run a network. A training step is timed only eagerly."""
 
     def __init__(self, call: Call, graphed: bool) -> None:
-        self._calls: dict[str, Callable[[], object]] = {"eager_us": call}
+        self.calls: dict[str, Callable[[], object]] = {"eager_us": call}
         self.result = call()
         if graphed:
             graph = _cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 self.result = call()
             graph.replay()
-            self._calls["graph_us"] = graph.replay
+            self.calls["graph_us"] = graph.replay
         self._repeats = {
-            name: max(3, int(SPAN_S / _seconds(call, 2))) for name, call in self._calls.items()
+            name: max(3, int(SPAN_S / _seconds(call, 2))) for name, call in self.calls.items()
         }
 
-    def time(self) -> dict[str, float]:
-        return {
-            name: 1e6 * _seconds(call, self._repeats[name]) for name, call in self._calls.items()
-        }
+    def time_us(self, kind: str) -> float:
+        return 1e6 * _seconds(self.calls[kind], self._repeats[kind])
 
     def profile(self) -> list[tuple[str, int, float]]:
         """Each kernel's name, launches and microseconds in one eager call, the longest first."""
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-            _seconds(self._calls["eager_us"], 0)
+            _seconds(self.calls["eager_us"], 0)
         kernels = [(e.key[:120], e.count, e.device_time_total) for e in profiler.key_averages()]
         return sorted((each for each in kernels if each[2]), key=lambda each: -each[2])
+
+
+def time_round(arms: Mapping[str, Arm]) -> dict[str, dict[str, list[float]]]:
+    """One round's samples of each arm, for each kind of time."""
+    samples: dict[str, dict[str, list[float]]] = {name: {} for name in arms}
+    order = list(arms)
+    for kind in arms[order[0]].calls:
+        for _ in range(EAGER_PAIRS if kind == "eager_us" and len(arms) > 1 else 1):
+            for name in order:
+                samples[name].setdefault(kind, []).append(arms[name].time_us(kind))
+            order.reverse()
+    return samples
+
+
+def profiles(arms: Mapping[str, Arm]) -> dict[str, list[tuple[str, int, float]]]:
+    return {name: arm.profile() for name, arm in arms.items()}
 
 
 def _seconds(call: Callable[[], object], repeats: int) -> float:
@@ -188,7 +204,7 @@ def build(
 
 
 def serve(pipe: Connection, network: str, names: Sequence[str], trains: bool, lock: Path) -> None:
-    """Sends the facts of `build`, then answers each request with that method's result for each arm.
+    """Sends the facts of `build`, then calls each function that it is sent on the arms.
 
     A failure is sent as its traceback.
     """
@@ -196,7 +212,6 @@ def serve(pipe: Connection, network: str, names: Sequence[str], trains: bool, lo
         arms, facts = build(network, names, trains, GpuLock(lock))
         pipe.send(facts)
         while True:
-            method = pipe.recv()
-            pipe.send({name: getattr(arm, method)() for name, arm in arms.items()})
+            pipe.send(pipe.recv()(arms))
     except Exception:
         pipe.send(traceback.format_exc())

@@ -15,7 +15,8 @@ It needs torchvision. Everything is fp16 and channels-last, with `cudnn.benchmar
 
 Compiling takes far longer than timing, so the arms are built in parallel processes. Once all are
 ready they are timed one at a time, in alternating order, so that the card's power cap slows all
-alike. The exit code is 1 if an arm fails or a target is missed.
+alike. A ratio is the median of the ratios of samples from the same round. The exit code is 1 if an
+arm fails or a target is missed.
 """
 
 from __future__ import annotations
@@ -24,11 +25,12 @@ import argparse
 import dataclasses
 import json
 import multiprocessing
+import operator
 import os
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,7 @@ import triton
 from network_models import NETWORKS
 
 ROUNDS = 8
+_AUTOTUNE_THREADS = 4
 TRAINED = "resnet50-32"
 COMPARISONS = (
     # The rival, our arm, the time, the least geometric mean and the least single ratio.
@@ -77,22 +80,24 @@ class Worker:
         for arm in self.arms:
             results[self.row][arm]["failure"] = reason
 
-    def ask(self, results: Results, method: str) -> dict[str, Any]:
+    def ask(self, results: Results, function: Callable[..., Any]) -> dict[str, Any]:
         if "failure" in results[self.row][self.arms[0]]:
             return {}
-        self.pipe.send(method)
+        self.pipe.send(function)
         return self.receive(results)
 
 
 def start(networks: Sequence[str], compiled: Sequence[str], lock: Path) -> Iterator[Worker]:
-    # The workers are already parallel, and each would start a pool as large as the machine.
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     context, eager = multiprocessing.get_context("spawn"), ["eager", "swapped"]
     jobs = [(name, arms, False) for name in networks for arms in (eager, *([a] for a in compiled))]
     if TRAINED in networks:
         jobs.append((TRAINED, eager, True))
     for network, arms, trains in jobs:
+        # The workers are already parallel, and each would start a pool as large as the machine.
+        # Only max-autotune has so much to compile that it needs one.
+        threads = _AUTOTUNE_THREADS if "max-autotune" in arms else 1
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
         ours, theirs = context.Pipe()
         arguments = (theirs, network, arms, trains, lock)
         process = context.Process(target=network_worker.serve, args=arguments)
@@ -116,9 +121,9 @@ def await_builds(workers: Sequence[Worker], results: Results, limit_s: float) ->
 
 def time_round(workers: Sequence[Worker], results: Results) -> None:
     for worker in workers:
-        for arm, times in worker.ask(results, "time").items():
-            for kind, microseconds in times.items():
-                results[worker.row][arm].setdefault(kind, []).append(microseconds)
+        for arm, times in worker.ask(results, network_worker.time_round).items():
+            for kind, samples in times.items():
+                results[worker.row][arm].setdefault(kind, []).extend(samples)
 
 
 def report(results: Results) -> list[str]:
@@ -126,19 +131,22 @@ def report(results: Results) -> list[str]:
     misses = []
     for rival, ours, kind, least_mean, least in COMPARISONS:
         pairs = {
-            row: [statistics.median(arms[arm][kind]) for arm in (rival, ours)]
+            row: (arms[rival][kind], arms[ours][kind])
             for row, arms in results.items()
             if all(kind in arms.get(arm, ()) for arm in (rival, ours))
         }
         if not pairs:
             continue
         title = f"{rival} over {ours}, {'in a graph' if kind == 'graph_us' else 'with no graph'}"
-        ratios = [theirs_us / ours_us for theirs_us, ours_us in pairs.values()]
-        mean = statistics.geometric_mean(ratios)
-        print(f"\n{title}: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
-        for row, (theirs_us, ours_us) in pairs.items():
-            print(f"  {row:24}{theirs_us:8.0f} µs{ours_us:8.0f} µs{theirs_us / ours_us:7.2f}")
-        if mean < least_mean or min(ratios) < least:
+        ratios = {
+            row: statistics.median(map(operator.truediv, *pair)) for row, pair in pairs.items()
+        }
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios.values())
+        print(f"\n{title}: geometric mean {mean:.2f}, worst {worst:.2f}")
+        for row, pair in pairs.items():
+            theirs_us, ours_us = map(statistics.median, pair)
+            print(f"  {row:24}{theirs_us:8.0f} µs{ours_us:8.0f} µs{ratios[row]:7.3f}")
+        if mean < least_mean or worst < least:
             misses.append(title)
 
     for row, arms in results.items():
@@ -199,7 +207,7 @@ def main() -> int:
             print("".join(f"\nMissed: {miss}" for miss in misses), flush=True)
             for worker in workers if options.profile else ():
                 if worker.arms[0] in ("tunecamp", "compiled"):
-                    for arm, kernels in worker.ask(results, "profile").items():
+                    for arm, kernels in worker.ask(results, network_worker.profiles).items():
                         results[worker.row][arm]["kernels"] = kernels
                     save()
         finally:

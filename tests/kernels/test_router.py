@@ -50,8 +50,11 @@ def tables(folder, **families):
         (conv(64, 56, 64, groups=2), "nhwc", "fp16", "nhwc"),
         (conv(512, 256, 512), "nhwc", "fp16", "winograd"),
         (conv(512, 256, 512), "nchw", "fp16", "winograd"),
-        (conv(512, 256, 256), "nhwc", "fp16", "winograd"),
-        (conv(256, 512, 256), "nchw", "fp16", "winograd"),
+        (conv(512, 128, 512), "nhwc", "fp16", "winograd"),
+        # On an H100, Winograd was measured to be slower on these three.
+        (conv(512, 256, 256), "nhwc", "fp16", "nhwc"),
+        (ConvShape(128, 256, 14, 14, 256, 3, 3, ph=1, pw=1), "nchw", "fp16", "cblocked"),
+        (ConvShape(128, 512, 7, 7, 512, 3, 3, ph=1, pw=1), "nchw", "fp16", "cblocked"),
         (conv(256, 256, 256), "nhwc", "fp16", "nhwc"),
         (conv(512, 256, 512), "nchw", "bf16", "cblocked"),
         (ConvShape(64, 256, 14, 14, 256, 3, 3, ph=1, pw=1), "nchw", "fp16", "cblocked"),

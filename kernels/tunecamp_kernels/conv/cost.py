@@ -65,7 +65,9 @@ _US_PER_KERNEL = 0.963
 _US_PER_SUM_KERNEL = 0.486
 _US_PER_PACKED_MB = 0.502
 _US_PER_PARTIAL_MB = 0.308
-_US_PER_TRANSFORMED_MB = {"nhwc": 0.25, "nchw": 0.27}
+_US_PER_TRANSFORMED_MB = {"nhwc": 0.37, "nchw": 0.43}
+"""These are an H100's. An H200's memory takes two thirds of that time, so Winograd wins there too
+wherever it wins by these."""
 _L2_MB = 30
 _DEEP_TERMS = 512
 
