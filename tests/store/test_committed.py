@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 RECORDS = Path(__file__).parents[2] / "records"
 FORMATS = {"conv": 1, "sm90": 2}
-COUNTS = {"conv": "118 tuned and 40 inherited", "sm90": "177 tuned and 82 inherited"}
+COUNTS = {"conv": "118 tuned and 40 inherited", "sm90": "192 tuned and 83 inherited"}
 
 
 @pytest.mark.parametrize("name", FORMATS)
