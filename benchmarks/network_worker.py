@@ -18,6 +18,7 @@ from unittest import mock
 import torch
 from network_models import NETWORKS, fused_by_hand, swapped
 from torch import nn
+from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.select_algorithm import extern_kernels
 
@@ -33,6 +34,8 @@ EAGER_PAIRS = 4
 def frozen(model: nn.Module, mode: str = "default") -> Any:
     # Dynamo reads this too, so among the options of `torch.compile` it would come too late.
     torch._inductor.config.freezing = True
+    # Until its pool has started, Inductor compiles in threads, which is far slower.
+    AsyncCompile.wait_pool_ready()
     return torch.compile(model, mode=mode)
 
 
@@ -41,7 +44,7 @@ MODELS: dict[str, Callable[[nn.Module], Any]] = {
     "swapped": swapped,
     "compiled": frozen,
     "max-autotune": lambda model: frozen(model, "max-autotune-no-cudagraphs"),
-    "by hand": lambda model: frozen(fused_by_hand(model)),
+    "by-hand": lambda model: frozen(fused_by_hand(model)),
     "tunecamp": lambda model: torch.compile(model, backend=compile_graph),
 }
 Call = Callable[[], torch.Tensor]
@@ -49,7 +52,7 @@ _cuda: Any = torch.cuda
 
 
 class GpuLock:
-    """Workers build side by side, but whoever times something on the GPU must have it alone."""
+    """Workers build side by side, but one that needs an undisturbed time has the GPU alone."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._held = path, False
@@ -60,7 +63,10 @@ class GpuLock:
             yield
             return
         with self._path.open("a") as file:
-            fcntl.flock(file, kind)
+            # Waiting in a queue keeps a stream of shared holders from shutting the others out.
+            with self._path.with_suffix(".queue").open("a") as queue:
+                fcntl.flock(queue, fcntl.LOCK_EX)
+                fcntl.flock(file, kind)
             self._held = True
             try:
                 yield
@@ -71,16 +77,24 @@ class GpuLock:
     @contextlib.contextmanager
     def around_autotuning(self) -> Iterator[None]:
         """Holds the lock while the back end, Inductor or cuDNN chooses among kernels."""
-        tuners = (
-            (choice, "time_us"),
-            (benchmarker, "benchmark_gpu"),
-            (extern_kernels, "convolution"),
-        )
+        benchmark = benchmarker.benchmark_gpu
+
+        def benchmark_beside_others(call: Callable[[], object], *args: Any, **options: Any) -> Any:
+            # Inductor takes the least of many timings, which another process's launches rarely
+            # change, so its thousands of candidates need not wait for each other. The first call
+            # may compile, or let cuDNN choose.
+            call()
+            with self.hold(fcntl.LOCK_SH):
+                return benchmark(call, *args, **options)
+
         with contextlib.ExitStack() as patches:
-            for owner, name in tuners:
+            for owner, name in ((choice, "time_us"), (extern_kernels, "convolution")):
                 patches.enter_context(
                     mock.patch.object(owner, name, self.hold()(getattr(owner, name)))
                 )
+            patches.enter_context(
+                mock.patch.object(benchmarker, "benchmark_gpu", benchmark_beside_others)
+            )
             yield
 
 

@@ -1,6 +1,6 @@
 """Times whole networks under the `tunecamp` back end and its rivals, in one run on one GPU.
 
-    python benchmarks/networks.py [--by-hand] [--max-autotune] [--json FILE] [NETWORK ...]
+    python benchmarks/networks.py [NETWORK ...] [--arms ARM ...] [--json FILE]
 
 It needs torchvision. Everything is fp16 and channels-last, with `cudnn.benchmark` on.
 
@@ -9,8 +9,8 @@ It needs torchvision. Everything is fp16 and channels-last, with `cudnn.benchmar
 | eager | The model as it is |
 | swapped | The same with `conv2d` in each convolution |
 | compiled | `torch.compile` with frozen weights |
-| max-autotune | The same with that mode's options |
-| by hand | The same as compiled, with folded batch norms and `conv2d` with its activation |
+| max-autotune | The same with that mode's options. It takes minutes, and runs only if it is named |
+| by-hand | The same as compiled, with folded batch norms and `conv2d` with its activation |
 | tunecamp | `torch.compile` with the `tunecamp` back end |
 
 Compiling takes far longer than timing, so the arms are built in parallel processes. Once all are
@@ -24,6 +24,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import math
 import multiprocessing
 import operator
 import os
@@ -38,16 +39,18 @@ from typing import Any
 import network_worker
 import torch
 import triton
+from harness import usable_cores
 from network_models import NETWORKS
 
 ROUNDS = 8
-_AUTOTUNE_THREADS = 4
+_EAGER_ARMS = ("eager", "swapped")
+"""These share a process, since nothing is compiled for them."""
 TRAINED = "resnet50-32"
 COMPARISONS = (
     # The rival, our arm, the time, the least geometric mean and the least single ratio.
     ("compiled", "tunecamp", "graph_us", 1.35, 1.05),
     ("max-autotune", "tunecamp", "graph_us", 0.0, 0.0),
-    ("by hand", "tunecamp", "graph_us", 0.0, 1.0),
+    ("by-hand", "tunecamp", "graph_us", 0.0, 1.0),
     ("compiled", "tunecamp", "eager_us", 0.0, 0.0),
     ("eager", "swapped", "graph_us", 0.0, 0.0),
     ("eager", "swapped", "eager_us", 0.0, 0.95),
@@ -87,16 +90,18 @@ class Worker:
         return self.receive(results)
 
 
-def start(networks: Sequence[str], compiled: Sequence[str], lock: Path) -> Iterator[Worker]:
+def start(networks: Sequence[str], named: Sequence[str], lock: Path) -> Iterator[Worker]:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    context, eager = multiprocessing.get_context("spawn"), ["eager", "swapped"]
-    jobs = [(name, arms, False) for name in networks for arms in (eager, *([a] for a in compiled))]
-    if TRAINED in networks:
+    context = multiprocessing.get_context("spawn")
+    eager = [arm for arm in _EAGER_ARMS if arm in named]
+    groups = [eager, *([arm] for arm in dict.fromkeys(named) if arm not in eager)]
+    jobs = [(name, arms, False) for name in networks for arms in groups if arms]
+    if eager and TRAINED in networks:
         jobs.append((TRAINED, eager, True))
     for network, arms, trains in jobs:
         # The workers are already parallel, and each would start a pool as large as the machine.
         # Only max-autotune has so much to compile that it needs one.
-        threads = _AUTOTUNE_THREADS if "max-autotune" in arms else 1
+        threads = math.ceil(usable_cores() / len(networks)) if "max-autotune" in arms else 1
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
         ours, theirs = context.Pipe()
         arguments = (theirs, network, arms, trains, lock)
@@ -166,9 +171,11 @@ def report(results: Results) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("networks", nargs="*", help=f"any of {', '.join(NETWORKS)}; default: all")
-    parser.add_argument("--by-hand", action="store_true", help="add the arm that is fused by hand")
     parser.add_argument(
-        "--max-autotune", action="store_true", help="add that arm; it takes minutes"
+        "--arms",
+        nargs="+",
+        choices=list(network_worker.MODELS),
+        default=[arm for arm in network_worker.MODELS if arm != "max-autotune"],
     )
     parser.add_argument("--profile", action="store_true", help="add each kernel's time to the JSON")
     parser.add_argument(
@@ -180,8 +187,6 @@ def main() -> int:
         parser.error(f"there is no network {min(unknown)}; choose from {', '.join(NETWORKS)}")
     if not torch.cuda.is_available():
         parser.error("this benchmark needs a GPU")
-    compiled = ["compiled", "tunecamp"]
-    compiled += ["by hand"] * options.by_hand + ["max-autotune"] * options.max_autotune
     stack = (
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
     )
@@ -194,7 +199,9 @@ def main() -> int:
 
     save()
     with tempfile.TemporaryDirectory() as folder:
-        workers = list(start(options.networks or list(NETWORKS), compiled, Path(folder, "lock")))
+        workers = list(
+            start(options.networks or list(NETWORKS), options.arms, Path(folder, "lock"))
+        )
         try:
             for worker in workers:
                 results.setdefault(worker.row, {}).update({arm: {} for arm in worker.arms})

@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 import pandas as pd
 import torch
-from apart import Graph, paired_samples
+from apart import Graph, paired_samples, paired_us
 from harness import Records, Results
 from planted import Planted
 
@@ -53,7 +53,7 @@ def measure(wanted: float, shape: Shape) -> Plant:
     placements = [family.inputs(problem, torch.device("cuda")) for _ in range(_PLACEMENTS)]
     family.launch(problem, placements[0], FAST)
     first = Graph([partial(family.launch, problem, placements[0], FAST)] * 4)
-    reps = math.ceil(_SPAN_US / min(first.time_us() for _ in range(3)))
+    reps = math.ceil(_SPAN_US / paired_us([first])[0])
     ratios, times_us = [], []
     for tensors in placements:
         graphs = [Graph([partial(family.launch, problem, tensors, c)] * reps) for c in (SLOW, FAST)]
