@@ -20,6 +20,7 @@ from network_models import NETWORKS, fused_by_hand, swapped
 from torch import nn
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
 from torch._inductor.select_algorithm import extern_kernels
 
 from tunecamp_kernels import dispatch
@@ -36,6 +37,9 @@ def frozen(model: nn.Module, mode: str = "default") -> Any:
     torch._inductor.config.freezing = True
     # Until its pool has started, Inductor compiles in threads, which is far slower.
     AsyncCompile.wait_pool_ready()
+    # The pool uses the ptxas of torch's wheel, if there is one. With Triton's own, this process
+    # would find none of the pool's binaries in the cache, and compile them again on one core.
+    _set_triton_ptxas_path()
     return torch.compile(model, mode=mode)
 
 
