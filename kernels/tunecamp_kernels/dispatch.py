@@ -6,7 +6,7 @@ import marshal
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
@@ -23,6 +23,9 @@ from tunecamp_kernels.arguments import (
 )
 from tunecamp_kernels.conv.layer import memory_format
 from tunecamp_kernels.forward import Compute, forward, named_tables, prepare
+
+_Geometry: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], int]
+"""The stride, the padding before and after, the dilation and the number of groups."""
 
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _KEPT_CALLS = 4096
@@ -55,27 +58,24 @@ def convolve(
             options = (stride, padding, dilation, groups, activation, tables)
             return convolve(rank, x.unsqueeze(0), w, bias, *options).squeeze(0)
     device = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device):
-        x, w = _autocast(x, device), _autocast(w, device)
-        bias = None if bias is None else _autocast(bias, device)
+    cast_to = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
     # The activation's derivative needs the value before it, so it is not fused for a gradient.
     tracked = _needs_gradient(x, w, bias)
     given = (stride, padding, dilation, groups)
 
     if eager:
-        key = _key(x, w, bias, (rank, given, activation, tracked, named_tables(tables)))
+        key = _key(x, w, bias, cast_to, (rank, given, activation, tracked, named_tables(tables)))
         call = _CALLS.get(key)
         if call is None:
             check_kinds(rank, x, w, bias, activation)
-            geometry, fused = _geometry(rank, w, *given), None if tracked else activation
-            call = prepare(x, w, bias, *geometry, layout_of(x), fused, _folder(tables))
-            if tracked:
-                call = _tracking(call, x, w, geometry)
+            geometry = _geometry(rank, w, *given)
+            call = _eager_call(x, w, bias, cast_to, geometry, activation, _folder(tables))
             _keep(key, call)
         y = call(x, w, bias)
         if not tracked:
             return y
     else:
+        x, w, bias = _autocast(cast_to, x, w, bias)
         arguments = (x, w, bias, *_geometry(rank, w, *given), layout_of(x))
         if forward_ad._current_level >= 0 and any(map(_has_tangent, (x, w, bias))):
             raise NotImplementedError(f"conv{rank}d has no forward-mode derivative")
@@ -91,7 +91,7 @@ def convolve(
 
 def _geometry(
     rank: int, w: torch.Tensor, stride: object, padding: object, dilation: object, groups: object
-) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], int]:
+) -> _Geometry:
     steps, spreads = integers("stride", stride, rank, 1), integers("dilation", dilation, rank, 1)
     return steps, margins(padding, w, steps, spreads), spreads, integer("groups", groups, 1)
 
@@ -101,7 +101,11 @@ def _folder(tables: str | os.PathLike[str] | None) -> str | None:
 
 
 def _key(
-    x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, options: tuple[Any, ...]
+    x: torch.Tensor,
+    w: torch.Tensor,
+    bias: torch.Tensor | None,
+    cast_to: torch.dtype | None,
+    options: tuple[Any, ...],
 ) -> Hashable:
     """All that the checks and the plan depend on, or None if an option is of an unusual type."""
     try:
@@ -111,7 +115,10 @@ def _key(
     except ValueError:
         return None
     return (
-        *(spelled, x.shape, x.stride(), x.dtype, x.device, w.shape, w.stride(), w.dtype, w.device),
+        spelled,
+        cast_to,
+        (x.shape, x.stride(), x.dtype, x.device),
+        (w.shape, w.stride(), w.dtype, w.device),
         None if bias is None else (bias.shape, bias.dtype, bias.device),
     )
 
@@ -123,9 +130,33 @@ def _keep(key: Hashable, call: Compute) -> None:
         _CALLS[key] = call
 
 
-def _tracking(
-    compute: Compute, x: torch.Tensor, w: torch.Tensor, geometry: Sequence[Any]
+def _eager_call(
+    x: torch.Tensor,
+    w: torch.Tensor,
+    bias: torch.Tensor | None,
+    cast_to: torch.dtype | None,
+    geometry: _Geometry,
+    activation: str | None,
+    tables: str | None,
 ) -> Compute:
+    """Checks a call, and returns all that is left to do for any other call with the same key."""
+    tracked = _needs_gradient(x, w, bias)
+    cast_x, cast_w, cast_bias = (_needs_cast(each, cast_to) for each in (x, w, bias))
+    x, w, bias = _autocast(cast_to, x, w, bias)
+    call = prepare(x, w, bias, *geometry, layout_of(x), None if tracked else activation, tables)
+    if tracked:
+        call = _tracking(call, x, w, geometry)
+    if not (cast_x or cast_w or cast_bias):
+        return call
+    # A layer that is left to torch is cast here too, since torch would cache its cast weight.
+    return lambda x, w, bias: call(
+        x.to(dtype=cast_to) if cast_x else x,
+        w.to(dtype=cast_to) if cast_w else w,
+        bias.to(dtype=cast_to) if cast_bias and bias is not None else bias,
+    )
+
+
+def _tracking(compute: Compute, x: torch.Tensor, w: torch.Tensor, geometry: _Geometry) -> Compute:
     """`compute` for an eager call that needs a gradient.
 
     A training step of short layers waits for the host, where no faster kernel could repay the cost
@@ -156,9 +187,15 @@ def _needs_gradient(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None)
     )
 
 
-def _autocast(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
+def _needs_cast(tensor: torch.Tensor | None, cast_to: torch.dtype | None) -> bool:
+    """Whether autocast to `cast_to` would change the tensor. None means that autocast is off."""
+    if tensor is None or cast_to is None:
+        return False
+    return tensor.is_floating_point() and tensor.dtype not in (torch.float64, cast_to)
+
+
+def _autocast(cast_to: torch.dtype | None, *tensors: Any) -> list[Any]:
+    return [each.to(cast_to) if _needs_cast(each, cast_to) else each for each in tensors]
 
 
 def _has_tangent(tensor: torch.Tensor | None) -> bool:

@@ -181,6 +181,25 @@ def test_gradients_reach_every_argument(randn, monkeypatch, padding, activation,
         assert_near(mine.grad, right.grad, 5e-3)
 
 
+@pytest.mark.parametrize("short", [False, True])
+def test_autocast_never_keeps_an_old_weight(randn, monkeypatch, short):
+    monkeypatch.setattr(dispatch, "_is_short", lambda *_: short)
+    monkeypatch.setattr(dispatch, "_CALLS", {})
+    x = randn(1, 8, 3, 3)
+    w, bias = (each.float().requires_grad_() for each in (randn(4, 8, 1, 1), randn(4)))
+    with torch.autocast(x.device.type, torch.float16):
+        before = conv2d(x, w, bias)
+        w.data.neg_()
+        bias.data.neg_()
+        after = conv2d(x, w, bias)
+    assert after.dtype == torch.float16
+    assert_near(after, -before)
+    after.sum().backward()
+    assert (w.grad.dtype, bias.grad.tolist()) == (torch.float32, [9.0] * 4)
+    with pytest.raises((RuntimeError, TypeError), match="float"):
+        conv2d(x, w, bias)
+
+
 def test_a_forward_mode_tangent_is_refused_and_not_dropped(randn):
     x = randn(1, 8, 3, 3)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
