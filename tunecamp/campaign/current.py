@@ -11,7 +11,7 @@ from tunecamp.family import Config
 from tunecamp.runners.interface import Runner
 from tunecamp.shapes import Problem
 from tunecamp.tables import Table, TableSet
-from tunecamp.tables.entry import PINS_ONLY
+from tunecamp.tables.entry import PINS_ONLY, pin_section
 from tunecamp.tables.naming import nested_name
 from tunecamp.worker.messages import problem_from_json, problem_to_json
 
@@ -70,7 +70,7 @@ def current_donor(campaign: Campaign, runner: Runner) -> TableSet:
     families: dict[str, dict[str, dict[str, Config]]] = defaultdict(lambda: defaultdict(dict))
     for launch in launches:
         # The section that a look-up tries first is the one that the fewest other problems read.
-        section = f"shapes_{launch.variants[0]}" if launch.variants else "shapes"
+        section = pin_section(next(iter(launch.variants), None))
         families[launch.family][section].setdefault(launch.key, launch.config)
     texts = {
         family: json.dumps({PINS_ONLY: True, **sections}, indent=4) + "\n"

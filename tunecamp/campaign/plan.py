@@ -15,7 +15,7 @@ from tunecamp.shapes import Problem, Shape
 from tunecamp.store.redact import without_paths
 from tunecamp.store.state import EXCLUDED_BY_OPTIONS, PlannedEntry
 from tunecamp.tables import EntryId, Table
-from tunecamp.tables.entry import NEAREST
+from tunecamp.tables.entry import NEAREST, pin_section
 from tunecamp.tables.values import NULL_MEANING
 
 _MIN_SHAPES = 3
@@ -211,7 +211,7 @@ class Planner:
         section for that layout, since a config that must suit both may be good for neither.
         """
         _, first_layout = self._family.dtype_layouts[0]
-        section = f"shapes_{case.layout}"
+        section = pin_section(case.layout)
         has_section = case.layout in case.variants and section in self._table.sections
         if has_section and case.layout != first_layout:
             return EntryId(section, case.key)

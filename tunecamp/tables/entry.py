@@ -26,6 +26,11 @@ class EntryId(NamedTuple):
 ANY = EntryId("any")
 
 
+def pin_section(variant: str | None) -> str:
+    """The section that holds the pins of a variant, such as a dtype or a layout, or of none."""
+    return f"shapes_{variant}" if variant else "shapes"
+
+
 def holds_pins(section: str) -> bool:
     """Whether `section` is `shapes` or a `shapes_<variant>`."""
     return section == "shapes" or section.startswith("shapes_")
