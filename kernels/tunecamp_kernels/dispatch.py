@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import marshal
 import math
 import os
@@ -314,6 +315,14 @@ def _define(name: str) -> Callable[..., torch.Tensor]:
             raise NotImplementedError("a fused activation has no derivative; apply it afterwards")
         return _Differentiable.apply(x, w, bias, compute, geometry)  # type: ignore[no-untyped-call]
 
+    def at_autocast(device: str, *arguments: Any) -> Any:
+        """For a traced or exported program, which calls the operator with no `convolve` first."""
+        operands = _autocast(torch.get_autocast_dtype(device), *arguments[:3])
+        with torch.autocast(device, enabled=False):
+            return operator(*operands, *arguments[3:])
+
+    for device in ("cuda", "cpu"):
+        _LIBRARY.impl(name, functools.partial(at_autocast, device), f"Autocast{device.upper()}")  # type: ignore[no-untyped-call]
     _LIBRARY.impl(name, forward, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     _LIBRARY.impl(name, at_autograd, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
     torch.library.register_fake(operator, _size_only, lib=_LIBRARY)

@@ -15,6 +15,7 @@ from torch import fx
 from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from tunecamp_kernels.backend.matching import KEPT_WHOLE, is_supported
 from tunecamp_kernels.backend.rewriting import FuseConvolutions
@@ -70,8 +71,11 @@ def compile_graph(
                 raise ValueError(f"the kernels are launched from Python, so {wrapper} must be off")
         table = {op: rule for op, rule in select_decomp_table().items() if op not in KEPT_WHOLE}
         fuse = FuseConvolutions(candidates if measure else 0, config.post_grad_custom_pre_pass)
-    # The layers that stay with cuDNN have to be channels-last like their neighbours.
-    settings = {"force_layout_optimization": True, **settings, "post_grad_custom_pre_pass": fuse}
+    # The layers that stay with cuDNN have to be channels-last like their neighbours. Inductor
+    # gets the strides wrong if it does that to an image whose size depends on the data.
+    if not _has_data_dependent_image(module):
+        settings.setdefault("force_layout_optimization", True)
+    settings["post_grad_custom_pre_pass"] = fuse
     return compile_fx(module, example_inputs, _compile_traced, settings, table)
 
 
@@ -92,10 +96,22 @@ def _is_for_training(module: fx.GraphModule) -> bool:
     return any(isinstance(result, torch.Tensor) and result.requires_grad for result in results)
 
 
+def _nodes(module: fx.GraphModule) -> list[fx.Node]:
+    """Those of the graph and of its subgraphs."""
+    parts = (part for part in module.modules() if isinstance(part, fx.GraphModule))
+    return [node for part in parts for node in part.graph.nodes]
+
+
 def _has_convolution(module: fx.GraphModule) -> bool:
     return any(
         node.target in _CONVOLUTIONS and is_supported(node.meta.get("example_value"))
-        for part in module.modules()
-        if isinstance(part, fx.GraphModule)
-        for node in part.graph.nodes
+        for node in _nodes(module)
+    )
+
+
+def _has_data_dependent_image(module: fx.GraphModule) -> bool:
+    values = (node.meta.get("example_value") for node in _nodes(module))
+    return any(
+        isinstance(each, torch.Tensor) and each.dim() == 4 and has_free_unbacked_symbols(each)
+        for each in values
     )

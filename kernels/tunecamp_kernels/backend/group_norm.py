@@ -5,8 +5,9 @@ A group is a few neighbouring channels of every pixel, so a reduction over one g
 few bytes of each cache line. Here the first kernel reads whole pixels and sums each channel, and
 the second joins the channels of a group. Inductor applies the result, fused with what follows.
 
-Sums are of the distance from the channel's first pixel. Plain sums of squares would lose the
-variance of a channel whose mean is far from zero.
+A sum of squares loses the variance unless it is taken about a value near the mean. Each lane of a
+tile therefore sums distances from its own first pixel, and lanes, chunks and channels are joined
+by their means and squared deviations. A pixel that is far from the rest then affects only one lane.
 """
 
 from __future__ import annotations
@@ -47,32 +48,39 @@ def _sum_kernel(
     ALIGN: tl.constexpr, UNROLLED: tl.constexpr, OVERLAP: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
-    """Writes [N, chunks, 2, C]: the sums and the sums of squares of each chunk of pixels."""
+    """Writes [N, chunks, 2, C]: each chunk's mean, and the sum of its squared deviations."""
     C = aligned(C, ALIGN)
     program, tiles_c = tl.program_id(0).to(tl.int64), tl.cdiv(C, BLOCK_C)
     c = program % tiles_c * BLOCK_C + tl.arange(0, BLOCK_C)
     image, start = program // tiles_c // chunks, program // tiles_c % chunks * chunk_pixels
-    x_ptrs = x_ptr + image * pixels * C + c[None, :]
+    x_ptrs, lane = x_ptr + image * pixels * C + c[None, :], tl.arange(0, BLOCK_M)[:, None]
     sums = tl.zeros((BLOCK_M, BLOCK_C), tl.float32)
     squares = tl.zeros((BLOCK_M, BLOCK_C), tl.float32)
     await_inputs(OVERLAP)
-    first = tl.load(x_ptrs, mask=c[None, :] < C, other=0.0).to(tl.float32)
+    live = (start + lane < pixels) & (c[None, :] < C)
+    first = tl.load(x_ptrs + (start + lane) * C, mask=live, other=0.0).to(tl.float32)
     for step in range(0, chunk_pixels, UNROLLED * BLOCK_M):
         for tile in tl.static_range(UNROLLED):
-            m = start + step + tile * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+            m = start + step + tile * BLOCK_M + lane
             live = (m < pixels) & (c[None, :] < C)
             x = tl.load(x_ptrs + m * C, mask=live, other=0.0).to(tl.float32)
             distance = tl.where(live, x - first, 0.0)
             sums += distance
             squares += distance * distance
+    count = tl.minimum(pixels - start, chunk_pixels)
+    counts = ((count - lane + BLOCK_M - 1) // BLOCK_M).to(tl.float32)
+    distance = sums / tl.maximum(counts, 1.0)
+    mean = tl.sum(counts * first + sums, 0) / count.to(tl.float32)
+    apart = first - mean[None, :] + distance
+    deviations = tl.sum(squares - sums * distance + counts * apart * apart, 0)
     sums_ptrs = sums_ptr + program // tiles_c * 2 * C + c
-    tl.store(sums_ptrs, tl.sum(sums, 0), mask=c < C)
-    tl.store(sums_ptrs + C, tl.sum(squares, 0), mask=c < C)
+    tl.store(sums_ptrs, mean, mask=c < C)
+    tl.store(sums_ptrs + C, deviations, mask=c < C)
 
 
 @triton.jit(do_not_specialize=_SIZES)
 def _join_kernel(
-    x_ptr, sums_ptr, weight_ptr, bias_ptr, shift_ptr, out_ptr, C, pixels, chunks, eps,
+    sums_ptr, weight_ptr, bias_ptr, shift_ptr, out_ptr, C, pixels, chunks, chunk_pixels, eps,
     GROUP: tl.constexpr, OVERLAP: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
     """A program takes the GROUP channels of one group in one image."""
@@ -82,13 +90,15 @@ def _join_kernel(
     sums = tl.zeros((BLOCK_M, BLOCK_C), tl.float32)
     squares = tl.zeros((BLOCK_M, BLOCK_C), tl.float32)
     await_inputs(OVERLAP)
-    first = tl.load(x_ptr + image * pixels * C + c, mask=in_group, other=0.0).to(tl.float32)
+    first = tl.load(sums_ptr + image * chunks * 2 * C + c, mask=in_group, other=0.0)
     for step in range(0, chunks, BLOCK_M):
         chunk = step + tl.arange(0, BLOCK_M)[:, None]
         sums_ptrs = sums_ptr + (image * chunks + chunk) * 2 * C + c[None, :]
         live = (chunk < chunks) & in_group[None, :]
-        sums += tl.load(sums_ptrs, mask=live, other=0.0)
-        squares += tl.load(sums_ptrs + C, mask=live, other=0.0)
+        counts = tl.minimum(pixels - chunk.to(tl.int64) * chunk_pixels, chunk_pixels).to(tl.float32)
+        apart = tl.where(live, tl.load(sums_ptrs, mask=live, other=0.0) - first[None, :], 0.0)
+        sums += counts * apart
+        squares += tl.load(sums_ptrs + C, mask=live, other=0.0) + counts * apart * apart
     distance = tl.sum(sums, 0) / pixels
     means, variances = first + distance, tl.sum(squares, 0) / pixels - distance * distance
     shift = tl.zeros((BLOCK_C,), tl.float32)
@@ -124,7 +134,7 @@ def statistics(
     add_up, join, elements = _plan(x.shape, groups, eps, x.get_device())
     x, sums = dense(x, torch.channels_last), out.new_empty(elements)
     add_up(x, sums)
-    join(x, sums, weight, bias, shift, out)
+    join(sums, weight, bias, shift, out)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -144,7 +154,7 @@ def _plan(size: Sequence[int], groups: int, eps: float, gpu: int) -> tuple[Launc
     )
     block_c = power_of_two(C // groups)
     join = Launcher(
-        *(_join_kernel, N * groups, C, pixels, chunks, float(eps)),
+        *(_join_kernel, N * groups, C, pixels, chunks, chunk_pixels, float(eps)),
         **{"GROUP": C // groups, "BLOCK_M": _TILE // block_c, "BLOCK_C": block_c, **overlap},
         num_warps=8,
     )

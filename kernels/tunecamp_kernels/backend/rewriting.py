@@ -38,8 +38,8 @@ class FuseConvolutions(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
         for each in self._earlier:
             each(graph)
-        # Inductor marks the outermost graph so. It runs the branches of `torch.cond` and their like
-        # on fake tensors, which the new nodes do not take.
+        # The branches of `torch.cond` lack this mark. Inductor runs them on fake tensors, which the
+        # new nodes do not take.
         if "user_visible_output_idxs" in graph.output_node().meta:
             _replace_layers(graph, self._choose_layers(graph))
             _replace_group_norms(graph)

@@ -27,14 +27,28 @@ LEAST_CHANNELS = 128
 
 def fuse_upsampling(module: fx.GraphModule) -> None:
     for conv in module.graph.find_nodes(op="call_function", target=torch.conv2d):
+        enlarged, w, bias, *geometry = _arguments(*conv.args, **conv.kwargs)
         # Were anything to run between the two, it might change the small image in place.
-        if len(conv.args) == 7 and conv.args[0] is conv.prev and _doubles(conv.prev):
-            enlarged, w, bias, *geometry = conv.args
+        if enlarged is conv.prev and _doubles(enlarged):
             x = enlarged.args[0]
             if _is_plain(*geometry) and _pays(_example(x), _example(w), _example(conv)):
                 conv.target, conv.args = upsampled_conv2d, (x, w, bias, _is_nchw(_example(conv)))
+                conv.kwargs = {}
                 module.graph.erase_node(enlarged)
     module.recompile()
+
+
+def _arguments(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+) -> tuple[Any, ...]:
+    """Those of `torch.conv2d` in their order, however a call gives them."""
+    return input, weight, bias, stride, padding, dilation, groups
 
 
 def upsampled_conv2d(

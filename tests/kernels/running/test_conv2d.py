@@ -200,6 +200,17 @@ def test_autocast_never_keeps_an_old_weight(randn, monkeypatch, short):
         conv2d(x, w, bias)
 
 
+def test_an_exported_program_follows_autocast(randn):
+    class Layer(torch.nn.Module):
+        def forward(self, x, w):
+            return conv2d(x, w)
+
+    x, w = randn(1, 8, 3, 3), randn(4, 8, 1, 1)
+    exported = torch.export.export(Layer(), (x, w)).module()
+    with torch.autocast(x.device.type, torch.float16):
+        assert torch.equal(exported(x.float(), w.float()), conv2d(x, w))
+
+
 def test_a_forward_mode_tangent_is_refused_and_not_dropped(randn):
     x = randn(1, 8, 3, 3)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):

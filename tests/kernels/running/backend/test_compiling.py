@@ -125,6 +125,19 @@ def test_the_branches_of_a_condition_stay_with_torch(device, launched):
     assert launched == [Fused()]
 
 
+def test_a_batch_that_depends_on_the_data_stays_with_torch(device, launched, monkeypatch):
+    def forward(self, x):
+        return self.head(self.body(x)[self.kept])
+
+    # With oneDNN, Inductor makes every convolution on a CPU channels-last.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    model = Net(forward, body=conv(), head=conv())
+    model.register_buffer("kept", torch.tensor([False, True]))
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        check(model, device)
+    assert launched == [Fused()]
+
+
 def test_autocast_fuses_norms_that_are_in_float32(device, launched):
     model = nn.Sequential(conv(), norm(), nn.ReLU()).eval().to(device)
     x = image(device, dtype=torch.float32)

@@ -191,6 +191,39 @@ def test_group_statistics_keep_the_variance_beside_a_large_mean(device, size, gr
     torch.testing.assert_close(x * scale + bias, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("processors", [1, 132])
+def test_group_statistics_are_not_spoilt_by_an_extreme_first_pixel(device, monkeypatch, processors):
+    card = group_norm.current_device()._replace(processors=processors)
+    monkeypatch.setattr(group_norm, "current_device", lambda: card)
+    monkeypatch.setattr(group_norm, "_plan", group_norm._plan.__wrapped__)
+    x = 0.3 + 0.01 * torch.randn(1, 8, 500, 500)
+    x[..., 0, 0] = 30
+    x = x.to(device, torch.float16, memory_format=torch.channels_last)
+    out = torch.empty(1, 2, 8, device=device)
+    group_norm.statistics(x, None, None, 2, 1e-5, out=out)
+    variances = x.double().reshape(2, -1).var(1, correction=0)
+    torch.testing.assert_close(
+        out[0, 0, ::4].double(), (variances + 1e-5).rsqrt(), atol=0, rtol=2e-4
+    )
+
+
+def test_upsampling_joins_a_call_with_keywords(device, monkeypatch):
+    def forward(self, x):
+        w = self.layer.weight
+        return F.conv2d(F.interpolate(x, scale_factor=2), w, padding=1)
+
+    def backend(module, inputs):
+        upsampling.fuse_upsampling(module)
+        targets.extend(node.target for node in module.graph.nodes)
+        return module
+
+    monkeypatch.setattr(upsampling, "LEAST_CHANNELS", 8)
+    targets, x = [], image(device)
+    model = Net(forward, layer=conv(6)).to(device, torch.float16)
+    assert_right(torch.compile(model, backend=backend)(x), model, x)
+    assert upsampling.upsampled_conv2d in targets
+
+
 def test_upsampling_by_two_joins_the_convolution_after_it(device, monkeypatch):
     def convolve(x, w, *arguments, out):
         filters.append(w.shape)
