@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from tunecamp.errors import InputError
 from tunecamp.family import Config, Problem
 from tunecamp.tables import EntryId, Table, read_tables
 from tunecamp_kernels.conv.tiles import Tiles
@@ -74,7 +76,14 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
     """The tables in `folder`, or else the shipped ones. Each is read once in a process."""
     if folder is None and not (SHIPPED / architecture).is_dir():
         return {}
-    return read_tables(folder or SHIPPED / architecture).tables
+    try:
+        return read_tables(folder or SHIPPED / architecture).tables
+    except InputError as error:
+        if folder is None or folder != os.environ.get("TUNECAMP_TABLES"):
+            raise
+        raise InputError(
+            f"TUNECAMP_TABLES cannot be used. {error.cause}", error.next_step
+        ) from None
 
 
 def shipped(architecture: str) -> Configs:

@@ -254,3 +254,20 @@ def test_the_package_needs_only_the_standard_library():
     root = Path(read.__file__).parents[2]
     done = subprocess.run([sys.executable, "-S", "-c", code], cwd=root, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("last", "place"),
+    [
+        ("tables/sm_90/triton/conv/conv_1x1/DEFAULT.json", "tables/sm_90"),
+        ("flat/gfx942-CONV-1X1.json", "flat/gfx942"),
+    ],
+)
+def test_a_folder_of_several_architectures_suggests_a_place_that_can_be_read(tmp_path, last, place):
+    for file in ("donor/portable/triton/conv/conv_1x1/DEFAULT.json", last):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).write_text('{"any": {"BLOCK_M": 16}}')
+    with pytest.raises(InputError) as refusal:
+        read_tables(tmp_path)
+    assert refusal.value.next_step == f"Name one, as in {(tmp_path / place).as_posix()}."
+    assert list(read_tables(tmp_path / place).tables) == ["conv_1x1"]

@@ -7,6 +7,7 @@ convolution and its epilogue, `choice` times it beside cuDNN, and `rewriting` pu
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,12 @@ _CONVOLUTIONS = (
     *(torch.conv2d, torch.ops.aten.conv2d, torch.ops.aten.conv2d.default),
     torch.ops.aten.conv2d.padding,
     *(torch.convolution, torch.ops.aten.convolution, torch.ops.aten.convolution.default),
+)
+_LEFT = "The tunecamp back end leaves a graph to Inductor, because "
+_GRADIENTS = "its results need gradients. For inference, call the model under torch.no_grad()."
+_UNSUPPORTED = (
+    "the bundled kernels can run none of its convolutions. They need fp16 or bf16 on a GPU, as "
+    "after model.half().cuda(), and sizes that do not depend on the data."
 )
 
 
@@ -61,7 +68,11 @@ def compile_graph(
         raise ValueError(
             f"{unknown[0]!r} is neither an option of Inductor, nor {_MEASURE} or {_CANDIDATES}"
         )
-    if _is_for_training(module) or not _has_convolution(module):
+    convolutions = [node for node in _nodes(module) if node.target in _CONVOLUTIONS]
+    supported = any(is_supported(node.meta.get("example_value")) for node in convolutions)
+    if not supported or _is_for_training(module):
+        if convolutions:
+            warnings.warn(_LEFT + (_GRADIENTS if supported else _UNSUPPORTED), stacklevel=1)
         return compile_fx(module, example_inputs, config_patches=settings)
 
     fuse_upsampling(module)
@@ -100,13 +111,6 @@ def _nodes(module: fx.GraphModule) -> list[fx.Node]:
     """Those of the graph and of its subgraphs."""
     parts = (part for part in module.modules() if isinstance(part, fx.GraphModule))
     return [node for part in parts for node in part.graph.nodes]
-
-
-def _has_convolution(module: fx.GraphModule) -> bool:
-    return any(
-        node.target in _CONVOLUTIONS and is_supported(node.meta.get("example_value"))
-        for node in _nodes(module)
-    )
 
 
 def _has_data_dependent_image(module: fx.GraphModule) -> bool:

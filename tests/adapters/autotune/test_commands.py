@@ -341,3 +341,12 @@ def test_a_process_that_is_killed_keeps_every_shape_that_it_computed(tmp_path):
 def test_bad_input_is_refused_with_its_cause(tmp_path, words, message):
     done = tunecamp(tmp_path, *words)
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_second_capture_of_convolutions_names_the_campaign_that_exists(tmp_path):
+    program = "import torch; torch.conv2d(torch.ones(1, 8, 3, 3), torch.ones(8, 8, 1, 1))"
+    words = ("capture", "--device", "cpu", "--", sys.executable, "-c", program)
+    init = ("init", "model.toml", "--shapes", "calls/shapes.json")
+    assert f"Next: tunecamp {' '.join(init)}" in tunecamp(tmp_path, *words).stdout
+    answer(tmp_path, *init)
+    assert "Next: tunecamp run model.toml" in tunecamp(tmp_path, *words).stdout

@@ -300,3 +300,6 @@ def test_a_named_folder_of_tables_decides_the_launch(randn, monkeypatch, tmp_pat
     assert [tiles.BLOCK_M for tiles in planned] == [16]
     with pytest.raises(InputError, match="absent"):
         conv2d(x, w, tables=tmp_path / "absent")
+    monkeypatch.setenv("TUNECAMP_TABLES", str(tmp_path / "stale"))
+    with pytest.raises(InputError, match=r"TUNECAMP_TABLES cannot be used\. .*stale"):
+        conv2d(x, w)

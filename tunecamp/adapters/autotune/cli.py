@@ -284,9 +284,11 @@ def _captured(summary: dict[str, Any], device: str | None) -> Iterator[DocumentP
             f"{summary['shape_list']}."
         )
     if summary["convolutions"]:
-        init = shlex.join(["tunecamp", "init", "model.toml", "--shapes", summary["shape_list"]])
+        campaign, shapes = Path("model.toml"), summary["shape_list"]
+        written = campaign.is_file() and Path(shapes).as_posix().encode() in campaign.read_bytes()
+        words = ["run", str(campaign)] if written else ["init", str(campaign), "--shapes", shapes]
         lead = "To tune the bundled kernels for those convolutions" if keys else "Next"
-        yield Styled(f"{lead}: {init}")
+        yield Styled(f"{lead}: {shlex.join(['tunecamp', *words])}")
     if keys:
         yield (
             f"The folder holds {summary['tensor_bytes'] / 2**20:,.1f} MiB of your program's "

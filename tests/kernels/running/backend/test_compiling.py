@@ -149,7 +149,8 @@ def test_autocast_fuses_norms_that_are_in_float32(device, launched):
 
 def test_other_dtypes_and_empty_batches_stay_with_torch(device, launched):
     model, x = conv(taps=1, bias=False).to(device, torch.float64), image(device).double()
-    assert_right(compiled(model)(x), model, x)
+    with pytest.warns(UserWarning, match="They need fp16 or bf16"):
+        assert_right(compiled(model)(x), model, x)
     assert compiled(model.half())(image(device, batch=0)).shape == (0, 8, 5, 5)
     assert launched == []
 
@@ -157,7 +158,7 @@ def test_other_dtypes_and_empty_batches_stay_with_torch(device, launched):
 def test_training_has_torchs_gradients_and_evaluation_its_statistics(device, launched):
     model, x = nn.Sequential(conv(bias=False), norm()).to(device, torch.float16), image(device)
     reference, network, grad = copy.deepcopy(model).float(), compiled(model), image(device)
-    with torch.enable_grad():
+    with torch.enable_grad(), pytest.warns(UserWarning, match="results need gradients"):
         network(x).backward(grad)
         reference(x.float()).backward(grad.float())
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
