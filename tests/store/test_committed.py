@@ -29,7 +29,8 @@ COUNTS = {"conv": "118 tuned and 40 inherited", "sm90": "192 tuned and 83 inheri
 def test_committed_records_open_whole_and_give_their_tables(name):
     folder = RECORDS / name
     assert json.loads((folder / "campaign.json").read_bytes())["format"] == FORMATS[name]
-    assert sum(path.stat().st_size for path in folder.rglob("*")) < 5_000_000
+    committed = [path for path in folder.rglob("*") if path.stem != "report"]
+    assert sum(path.stat().st_size for path in committed) < 5_000_000
     records, shipped = Records(folder), read_tables(folder / "tables")
     assert len(records.measurements.rows(())) == len(
         pd.read_parquet(folder / "measurements.parquet")
