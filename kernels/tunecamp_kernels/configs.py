@@ -71,6 +71,11 @@ class Configs:
         return (tables[name] for tables in self._sets if name in tables)
 
 
+def named_tables(tables: str | os.PathLike[str] | None = None) -> str | None:
+    """The folder that the caller or the environment names. None stands for the shipped tables."""
+    return (tables and os.fspath(tables)) or os.environ.get("TUNECAMP_TABLES") or None
+
+
 @functools.cache
 def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
     """The tables in `folder`, or else the shipped ones. Each is read once in a process."""
@@ -79,7 +84,7 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
     try:
         return read_tables(folder or SHIPPED / architecture).tables
     except InputError as error:
-        if folder is None or folder != os.environ.get("TUNECAMP_TABLES"):
+        if folder is None or folder != named_tables():
             raise
         raise InputError(
             f"TUNECAMP_TABLES cannot be used. {error.cause}", error.next_step

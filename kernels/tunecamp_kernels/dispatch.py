@@ -22,8 +22,9 @@ from tunecamp_kernels.arguments import (
     operand,
     output_size,
 )
+from tunecamp_kernels.configs import named_tables
 from tunecamp_kernels.conv.layer import memory_format
-from tunecamp_kernels.forward import Compute, forward, named_tables, prepare
+from tunecamp_kernels.forward import Compute, forward, prepare
 
 _Geometry: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], int]
 """The stride, the padding before and after, the dilation and the number of groups."""

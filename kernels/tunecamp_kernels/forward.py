@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -55,13 +54,8 @@ def prepare(
     return _prepare(
         *(operand(x), operand(w), None if bias is None else operand(bias)),
         *(tuple(stride), tuple(padding), tuple(dilation), groups, layout, w.is_contiguous()),
-        *(activation, named_tables(tables)),
+        *(activation, configs.named_tables(tables)),
     )
-
-
-def named_tables(tables: str | os.PathLike[str] | None = None) -> str | None:
-    """The folder that the caller or the environment names. None stands for the shipped tables."""
-    return (tables and os.fspath(tables)) or os.environ.get("TUNECAMP_TABLES") or None
 
 
 def check_device(device: torch.device) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -72,7 +72,7 @@ def _from_folder(path: Path) -> TableSet:
         raise InputError(f"{path}: the folder holds no tables.", _LAYOUTS)
     if not names:
         _refuse_missing(str(path), path.name, beside)
-    arch = _single_arch(str(path), names, lambda: f"as in {_place_of(*max(names.items()), path)}")
+    arch = _single_arch(str(path), names, f"as in {_place_of(*max(names.items()), path)}")
     files = {file: read_bytes(Path(file), "table", MAX_TABLE_BYTES) for file in names}
     tables = _parse(str(path), [(names[file], data, file) for file, data in files.items()])
     folder = path.resolve() if names.keys() == inside.keys() else parent
@@ -81,7 +81,7 @@ def _from_folder(path: Path) -> TableSet:
 
 def _place_of(file: str, name: TableName, path: Path) -> str:
     """The folder or prefix that names the architecture of a table that was found from `path`."""
-    folders = Path(os.path.relpath(file, path.resolve())).parts[:-1]
+    folders = Path(file).parts[len(path.resolve().parts) : -1]
     above = itertools.takewhile(lambda folder: folder != name.arch, folders)
     return path.joinpath(*above, name.arch).as_posix()
 
@@ -94,9 +94,8 @@ def _from_git(spec: str, base: Path | None) -> TableSet:
     names = {file: name for file, name in every.items() if _selects(wanted, file, name)}
     if not names:
         _refuse_missing(spec, wanted.rpartition("/")[2], every)
-    arch = _single_arch(
-        spec, names, lambda: f"after the colon, as in {max(n.arch for n in names.values())}"
-    )
+    last = max(name.arch for name in names.values())
+    arch = _single_arch(spec, names, f"after the colon, as in {last}")
     sources = [f"{repo}@{revision}:{file}" for file in names]
     for file, source in zip(names, sources, strict=True):
         advice = "Check that this is the right file."
@@ -189,7 +188,7 @@ def _refuse_missing(spec: str, wanted: str, nearby: Mapping[str, TableName]) -> 
     raise InputError(f"{spec}: there is no such folder, file or prefix of tables.", step)
 
 
-def _single_arch(spec: str, names: Mapping[str, TableName], how: Callable[[], str]) -> str:
+def _single_arch(spec: str, names: Mapping[str, TableName], how: str) -> str:
     """The architecture that all the names share. `how` says how to name one, for the error."""
     arches = sorted({name.arch for name in names.values()})
     if not any(all(n.format_rules.is_for(n, arch) for n in names.values()) for arch in arches):
@@ -197,7 +196,7 @@ def _single_arch(spec: str, names: Mapping[str, TableName], how: Callable[[], st
         raise InputError(
             f"{spec} holds tables of {len(arches)} architectures: {listed}"
             f"{', ...' if len(arches) > 12 else '.'}",
-            f"Name one, {how()}.",
+            f"Name one, {how}.",
         )
     return min(names.values(), key=lambda name: name.family).arch
 

@@ -17,8 +17,8 @@ from tunecamp_kernels import configs, router
 from tunecamp_kernels.arguments import DTYPES
 from tunecamp_kernels.backend import runtime
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.configs import named_tables
 from tunecamp_kernels.device import current_device
-from tunecamp_kernels.forward import named_tables
 
 _log = logging.getLogger(__package__)
 _cuda: Any = torch.cuda  # Its graph and event classes are not annotated in every release.

@@ -17,7 +17,7 @@ from torch._inductor.select_algorithm import extern_kernels
 
 from tunecamp_kernels.backend import folding, group_norm, runtime
 from tunecamp_kernels.backend.matching import NCHW, NHWC, Axes, Match
-from tunecamp_kernels.forward import named_tables
+from tunecamp_kernels.configs import named_tables
 from tunecamp_kernels.tiling import round_up
 
 aten, prims = torch.ops.aten, torch.ops.prims

@@ -18,8 +18,8 @@ from torch._inductor.decomposition import select_decomp_table
 from tunecamp_kernels import configs
 from tunecamp_kernels.backend import choice, folding, group_norm, lowering, matching
 from tunecamp_kernels.backend.matching import Match, value
+from tunecamp_kernels.configs import named_tables
 from tunecamp_kernels.device import current_device
-from tunecamp_kernels.forward import named_tables
 
 _PACKAGE = Path(__file__).parents[1]
 

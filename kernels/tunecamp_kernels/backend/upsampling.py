@@ -23,11 +23,16 @@ from tunecamp_kernels.backend.matching import is_supported
 
 LEAST_CHANNELS = 128
 """With fewer, the layer waits for memory and not for its products."""
+_CONV2D = {
+    **{"input": None, "weight": None, "bias": None},
+    **{"stride": 1, "padding": 0, "dilation": 1, "groups": 1},
+}
+_INTERPOLATE = {"input": None, "size": None, "scale_factor": None, "mode": "nearest"}
 
 
 def fuse_upsampling(module: fx.GraphModule) -> None:
     for conv in module.graph.find_nodes(op="call_function", target=torch.conv2d):
-        enlarged, w, bias, *geometry = _arguments(*conv.args, **conv.kwargs)
+        enlarged, w, bias, *geometry = _arguments(conv, _CONV2D).values()
         # Were anything to run between the two, it might change the small image in place.
         if enlarged is conv.prev and _doubles(enlarged):
             x = enlarged.args[0]
@@ -38,17 +43,9 @@ def fuse_upsampling(module: fx.GraphModule) -> None:
     module.recompile()
 
 
-def _arguments(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: Any = 1,
-) -> tuple[Any, ...]:
-    """Those of `torch.conv2d` in their order, however a call gives them."""
-    return input, weight, bias, stride, padding, dilation, groups
+def _arguments(node: fx.Node, defaults: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments by name, whether it gives them by position, by keyword or not at all."""
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
 
 
 def upsampled_conv2d(
@@ -95,14 +92,11 @@ def _doubles(node: fx.Node) -> bool:
     """Whether `node` is nearest upsampling by 2, and has only one reader."""
     if node.target is not functional.interpolate or not node.args or len(node.users) != 1:
         return False
-    given: dict[str, Any] = dict(
-        zip(("input", "size", "scale_factor", "mode"), node.args, strict=False)
-    )
-    given.update(node.kwargs)
+    given = _arguments(node, _INTERPOLATE)
     sizes = zip(_example(given["input"]).shape[2:], _example(node).shape[2:], strict=True)
     return (
-        given.get("mode", "nearest") == "nearest"
-        and given.get("scale_factor") in (None, 2, (2, 2), [2, 2])
+        given["mode"] == "nearest"
+        and given["scale_factor"] in (None, 2, (2, 2), [2, 2])
         and _example(node).dim() == 4
         and all(statically_known_true(2 * small == large) for small, large in sizes)
     )

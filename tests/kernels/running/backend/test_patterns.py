@@ -207,21 +207,28 @@ def test_group_statistics_are_not_spoilt_by_an_extreme_first_pixel(device, monke
     )
 
 
-def test_upsampling_joins_a_call_with_keywords(device, monkeypatch):
-    def forward(self, x):
-        w = self.layer.weight
-        return F.conv2d(F.interpolate(x, scale_factor=2), w, padding=1)
+def with_upsampling_pass(model, x, monkeypatch):
+    """The model's result after that pass alone, and whether the pass joined anything."""
 
     def backend(module, inputs):
         upsampling.fuse_upsampling(module)
         targets.extend(node.target for node in module.graph.nodes)
         return module
 
+    targets = []
     monkeypatch.setattr(upsampling, "LEAST_CHANNELS", 8)
-    targets, x = [], image(device)
-    model = Net(forward, layer=conv(6)).to(device, torch.float16)
-    assert_right(torch.compile(model, backend=backend)(x), model, x)
-    assert upsampling.upsampled_conv2d in targets
+    return torch.compile(model, backend=backend)(x), upsampling.upsampled_conv2d in targets
+
+
+def test_upsampling_joins_a_call_with_keywords(device, monkeypatch):
+    def forward(self, x):
+        w = self.layer.weight
+        return F.conv2d(F.interpolate(x, scale_factor=2), w, padding=1)
+
+    model, x = Net(forward, layer=conv(6)).to(device, torch.float16), image(device)
+    y, joined = with_upsampling_pass(model, x, monkeypatch)
+    assert_right(y, model, x)
+    assert joined
 
 
 def test_upsampling_by_two_joins_the_convolution_after_it(device, monkeypatch):
@@ -249,14 +256,8 @@ def test_upsampling_by_two_joins_the_convolution_after_it(device, monkeypatch):
     ],
 )
 def test_other_upsampling_is_left_alone(device, monkeypatch, enlarge, layer, joined):
-    def backend(module, inputs):
-        upsampling.fuse_upsampling(module)
-        targets.extend(node.target for node in module.graph.nodes)
-        return module
-
-    targets, x = [], image(device, order=torch.contiguous_format)
-    monkeypatch.setattr(upsampling, "LEAST_CHANNELS", 8)
+    x = image(device, order=torch.contiguous_format)
     model = nn.Sequential(nn.Upsample(**enlarge), conv(6, **layer)).to(device, torch.float16)
-    y = torch.compile(model, backend=backend)(x)
+    y, was_joined = with_upsampling_pass(model, x, monkeypatch)
     assert_right(y, model, x)
-    assert (upsampling.upsampled_conv2d in targets, y.is_contiguous()) == (joined, True)
+    assert (was_joined, y.is_contiguous()) == (joined, True)
