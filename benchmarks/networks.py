@@ -100,8 +100,9 @@ def start(networks: Sequence[str], named: Sequence[str], lock: Path) -> Iterator
         jobs.append((TRAINED, eager, True))
     for network, arms, trains in jobs:
         # The workers are already parallel, and each would start a pool as large as the machine.
-        # Only max-autotune has so much to compile that it needs one.
-        threads = math.ceil(usable_cores() / len(networks)) if "max-autotune" in arms else 1
+        # Only max-autotune has so much to compile that it needs one. Its pools overlap, because
+        # each is idle while its candidates are timed.
+        threads = math.ceil(2 * usable_cores() / len(networks)) if "max-autotune" in arms else 1
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
         ours, theirs = context.Pipe()
         arguments = (theirs, network, arms, trains, lock)

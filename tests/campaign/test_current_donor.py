@@ -98,7 +98,9 @@ def test_the_donor_needs_shapes_and_dtypes(simulation, key):
 def test_init_takes_the_dtypes_that_the_bundled_kernels_have(tmp_path, monkeypatch, listed, tuned):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "layers.csv").write_text(CONV.format(listed))
-    write_template(file := tmp_path / "new/model.toml", None, None, None, (), shapes=["layers.csv"])
+    file = tmp_path / "new/model.toml"
+    remarks = write_template(file, None, None, None, (), shapes=["layers.csv"])
+    assert ("convolutions in fp32" in " ".join(remarks)) == (listed == "fp32")
     written = tomllib.loads(file.read_text())
     assert (written["donor"], written["dtypes"]) == ("kernels:current", [tuned])
     assert written["shapes"] == ["../layers.csv"]

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tunecamp.adapters import PLAIN, Adapter, Kernels, ServedModel, adapters, split_prefix
@@ -99,8 +99,10 @@ def write_template(
     *,
     shapes: Sequence[str] = (),
     new_kernel: bool = False,
-) -> str:
-    """Checks all the arguments, and only then writes a campaign file. Returns its `kernels`.
+) -> list[str]:
+    """Checks all the arguments, and only then writes a campaign file.
+
+    It returns remarks on what it chose for the user.
 
     `kernels`, `donor` and the lists in `shapes` are relative to the working folder. With
     `new_kernel`, `kernels` names a file to create, which gets an example kernel.
@@ -108,7 +110,11 @@ def write_template(
     _check_new_campaign(path, name)
     if "" in (kernels, donor):
         raise InputError("--kernels or --donor is empty.", "Give it a value, or leave it out.")
-    kernels = kernels or _default_kernels(donor)
+    remarks = []
+    if kernels is None:
+        kernels = _default_kernels(donor)
+        if donor:
+            remarks.append(f"It tunes the kernels {kernels}. To tune others, give --kernels.")
     if new_kernel:
         _check_new_kernel(Path(kernels))
     else:
@@ -116,6 +122,7 @@ def write_template(
     listed = [each for file in shapes for each in read_shapes(user_path(file)).shapes]
     if kernels == BUNDLED_KERNELS:
         donor = donor or (CURRENT_DONOR if shapes else STARTER_DONOR)
+        remarks += _other_dtypes(listed)
     donor = donor or NO_DONOR
     available = list(filter(split_prefix(kernels)[0].serves, _donor_families(donor, families)))
     lists = [_relative(path, file) for file in shapes]
@@ -145,7 +152,7 @@ def write_template(
         except BaseException:
             remove_file(path)  # Otherwise the same command could not be run again.
             raise
-    return kernels
+    return remarks
 
 
 def write_model_template(
@@ -188,6 +195,17 @@ def _dtypes_of(listed: Sequence[Listed], kernels: str) -> list[str]:
             )
         listed = [each for each in listed if each.dtype in _BUNDLED_DTYPES]
     return list(dict.fromkeys(each.dtype for each in listed if each.dtype)) or ["fp16"]
+
+
+def _other_dtypes(listed: Sequence[Listed]) -> Iterator[str]:
+    """Yields a remark if some convolutions have a dtype that the bundled kernels lack."""
+    dtypes = {each.dtype for each in listed if each.op in CONV_OPS and each.dtype}
+    if others := sorted(dtypes.difference(_BUNDLED_DTYPES)):
+        yield (
+            f"The shapes include convolutions in {' and '.join(others)}, but the bundled kernels "
+            f"run only {' and '.join(_BUNDLED_DTYPES)}. To gain on those layers, convert the model "
+            "with .half()."
+        )
 
 
 def _engine_of(donor: str) -> Adapter | None:

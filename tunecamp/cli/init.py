@@ -84,16 +84,14 @@ def init(
         raise InputError("Too many files are named.", "Name one campaign file and one kernel.")
     file = campaigns[0]
     source = sources[0] if sources else str(file.parent / "my_kernel.py") if kernel else None
-    remarks = []
+    remarks: list[str] = []
     if model is None:
         if engine is not None or (tp, ep) != (1, 1):
             raise InputError("--engine, --tp and --ep need a model.", "Name it with --model.")
         chosen = names(families) or ()
-        tuned = write_template(
+        remarks = write_template(
             file, name, source, donor, chosen, shapes=shapes or (), new_kernel=kernel
         )
-        if donor and source is None:
-            remarks.append(f"It tunes the kernels {tuned}. To tune others, give --kernels.")
     elif source is not None:
         raise InputError(
             "--model tunes an engine's own kernels.", "Leave out --kernel and --kernels."
