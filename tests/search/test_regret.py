@@ -1,4 +1,4 @@
-"""The searches, replayed on an exhaustive sweep of conv_1x1 that was measured on an H200."""
+"""The searches, replayed on an exhaustive sweep of conv_1x1 that was measured on an H100."""
 
 import statistics
 from pathlib import Path
@@ -21,9 +21,9 @@ def sweep():
 def test_the_default_search_is_within_1_per_cent_of_the_best_and_5_on_its_worst_shape(sweep, noise):
     races = list(replays(sweep, [Search(seed=seed) for seed in range(3)], noise))
     for race in races:
-        assert (len(race.regrets), race.stored_trials) == (21, 11_473)
+        assert (len(race.regrets), race.stored_trials) == (21, 15_798)
         assert 1 < race.geomean < 1.01
-        assert race.trials < race.stored_trials / 16 and race.configs < 220
+        assert race.trials < race.stored_trials / 16 and race.configs < 240
     assert statistics.median(max(race.regrets.values()) for race in races) < 1.05
 
 
