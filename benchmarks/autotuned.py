@@ -162,7 +162,9 @@ def main() -> None:
     parser.add_argument("operators", nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--steps", default=",".join(STEPS))
-    parser.add_argument("--device", choices=["cpu"], help="rehearse under the interpreter")
+    parser.add_argument(
+        "--device", choices=["cpu"], help="rehearse operators that Triton's interpreter can run"
+    )
     parser.add_argument("--budget", help="for the search of the step `widen`, such as 60s")
     options = parser.parse_args()
     if unknown := set(steps := options.steps.split(",")) - set(STEPS):
@@ -179,6 +181,8 @@ def main() -> None:
         results = json.loads(file.read_text()) if file.exists() else {}
         file.write_text(json.dumps(results | {step: found}, indent=2) + "\n")
         print(step, json.dumps(found), flush=True)
+        if step == "tune" and "failed" in found:
+            sys.exit(f"The other steps need this one's tables. See {out / 'log.txt'}.")
     sys.exit(failed)
 
 

@@ -50,7 +50,10 @@ class ServedLaunches(CrossChecked):
     def _launch(self, launch: dict[str, Any]) -> None:
         links, encoded = _find(launch), launch["arguments"]
         if source_of(links[0]) != launch["source"]:
-            raise Unsupported("its source has changed since it was captured")
+            raise Unsupported(
+                "its source has changed since it was captured, or reads a constant that has "
+                "another value on this target"
+            )
         sizes = launch["storage_bytes"]
         storages = [torch.empty(size, dtype=torch.uint8, device="meta") for size in sizes]
         call = arguments.decode(encoded, arguments.views_of(encoded, storages), (1,))
