@@ -102,10 +102,9 @@ def write_template(
 ) -> list[str]:
     """Checks all the arguments, and only then writes a campaign file.
 
-    It returns remarks on what it chose for the user.
-
     `kernels`, `donor` and the lists in `shapes` are relative to the working folder. With
-    `new_kernel`, `kernels` names a file to create, which gets an example kernel.
+    `new_kernel`, `kernels` names a file to create, which gets an example kernel. It returns
+    remarks for the user on what it chose.
     """
     _check_new_campaign(path, name)
     if "" in (kernels, donor):
