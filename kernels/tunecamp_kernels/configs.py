@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from tunecamp.errors import InputError
 from tunecamp.family import Config, Problem
 from tunecamp.tables import EntryId, Table, read_tables
+from tunecamp.tables.naming import ARCH_PATTERN
 from tunecamp_kernels.conv.tiles import Tiles
 from tunecamp_kernels.device import Device
 from tunecamp_kernels.families import BY_NAME
@@ -82,13 +84,22 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
     if folder is None and not (SHIPPED / architecture).is_dir():
         return {}
     try:
-        return read_tables(folder or SHIPPED / architecture).tables
+        found = read_tables(folder or SHIPPED / architecture)
     except InputError as error:
         if folder is None or folder != named_tables():
             raise
         raise InputError(
             f"TUNECAMP_TABLES cannot be used. {error.cause}", error.next_step
         ) from None
+    if found.arch != architecture and re.fullmatch(ARCH_PATTERN, found.arch):
+        warnings.warn(
+            f"The tables in {folder} are for {found.arch}, and this device is {architecture}. "
+            "They are used, but their configs may be slow here or fail to launch. "
+            "Run a tunecamp campaign on this GPU, with these tables as the donor.",
+            UntunedWarning,
+            stacklevel=2,
+        )
+    return found.tables
 
 
 def shipped(architecture: str) -> Configs:

@@ -9,14 +9,12 @@ from tunecamp.tables.diff import TableDiff, report_extra, type_problems
 from tunecamp.tables.entry import ROUTE_FLAG, EntryId
 from tunecamp.tables.findings import Audit, Counts, Finding
 from tunecamp.tables.manifest import Decision, check_manifest, declared, read_manifest, status_of
-from tunecamp.tables.naming import UNKNOWN_ARCH
+from tunecamp.tables.naming import ARCH_PATTERN, UNKNOWN_ARCH
 from tunecamp.tables.pairs import overridden
 from tunecamp.tables.table import Table, TableSet
 from tunecamp.tables.values import same_value
 
 __all__ = ["Audit", "Counts", "Finding", "audit", "read_manifest"]
-
-_ARCH_PATTERNS = (r"gfx[0-9]{2,4}[a-z]?", r"sm_?[0-9]{2,3}[af]?", "cpu-interpreter")
 
 
 def audit(
@@ -108,7 +106,7 @@ def _arch_pattern(*arches: str) -> re.Pattern[str]:
     # A set's `arch` may be only its folder's name, such as "tables" or "new". Such common words are
     # left out, by requiring two digits.
     own = [re.escape(arch) for arch in arches if re.search(r"[A-Za-z].*[0-9]{2}", arch)]
-    return re.compile(rf"(?<![a-z0-9])(?:{'|'.join([*_ARCH_PATTERNS, *own])})(?![0-9])", re.I)
+    return re.compile(rf"(?<![a-z0-9])(?:{'|'.join([ARCH_PATTERN, *own])})(?![0-9])", re.I)
 
 
 def _texts(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:

@@ -9,6 +9,8 @@ from tunecamp.tables.formats.aiter_conv import nested_path
 from tunecamp.tables.formats.triton_autotune import keyed_path
 
 UNKNOWN_ARCH = "unknown"
+ARCH_PATTERN = r"gfx[0-9]{2,4}[a-z]?|sm_?[0-9]{2,3}[af]?|cpu-interpreter"
+"""The usual names of architectures. A folder of tables may have any other, such as "portable"."""
 
 
 def parse_name(path: str) -> TableName | None:

@@ -287,6 +287,22 @@ def test_a_gpu_without_tables_gets_one_warning(randn, monkeypatch, tmp_path, nam
     assert [warning.category for warning in caught] == [configs.UntunedWarning]
 
 
+@pytest.mark.parametrize(
+    ("name", "warned"),
+    [("sm_90", 0), ("portable", 0), ("sm_80", 1), ("gfx942", 1), ("cpu-interpreter", 1)],
+)
+def test_another_architectures_tables_are_used_with_one_warning(tmp_path, name, warned):
+    table = tmp_path / name / "triton/conv/conv_1x1/DEFAULT.json"
+    table.parent.mkdir(parents=True)
+    table.write_text(json.dumps({"any": {"BLOCK_M": 32}}))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        configs.load(str(tmp_path), "sm_90")
+        assert list(configs.tables_for(str(tmp_path), "sm_90")) == ["conv_1x1"]
+    assert [warning.category for warning in caught] == [configs.UntunedWarning] * warned
+    assert all(f"for {name}, and this device is sm_90" in str(w.message) for w in caught)
+
+
 def test_a_named_folder_of_tables_decides_the_launch(randn, monkeypatch, tmp_path):
     table = tmp_path / "triton/conv/conv_1x1/DEFAULT.json"
     table.parent.mkdir(parents=True)
