@@ -38,7 +38,7 @@ MEANINGS: dict[Reason, str] = {
     "below_bar": "the candidate's gain is under the bar, the least that the rule accepts",
     "regresses_on_other_stack": "the candidate is slower on another stack",
     "regresses_in_other_case": "the candidate is slower in another dtype, layout or shape",
-    "invalid": "the candidate fails to compile, to launch or to give the right result",
+    "invalid": "the candidate is ruled out, cannot compile or launch, or gives a wrong result",
     "invalid_on_other_stack": "the candidate does not work on another stack",
     "unsafe_on_other_shape": "the candidate gave a wrong result, crashed or hung on another shape",
     "too_few_controls": "the noise was not measured often enough to judge the gain",
