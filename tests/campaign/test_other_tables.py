@@ -148,6 +148,18 @@ def test_a_later_layout_gets_its_own_new_pin_if_the_table_has_a_section_for_it(
     assert (support.audit.ok, support.supported) == (True, len(new_pins))
 
 
+def test_only_the_pins_of_a_layout_that_the_campaign_leaves_out_are_excluded(tmp_path):
+    card = Card(lambda config, *_: 100 if config == DONOR else 50, layouts=("nhwc", "nchw"))
+    donor = {**PINS, "shapes_nchw": {"M=300": DONOR}, "shapes_unread": {"M=300": DONOR}}
+    results = Simulation(tmp_path, card, donor, 'layouts = ["nhwc"]').run().results()
+    reasons = {verdict.entry.section: verdict.reason for verdict in results.verdicts}
+    assert reasons == {
+        "shapes": "confirmed",
+        "shapes_nchw": "excluded",
+        "shapes_unread": "not_measured",
+    }
+
+
 def test_each_gemm_table_is_measured_at_the_sizes_in_its_name(tmp_path):
     table = {"M_LEQ_64": DONOR, "M_LEQ_100": DONOR, "M_GEQ_4096": DONOR, "any": DONOR}
     files = {"old-GEMM-SIM.json": table, "old-GEMM-SIM-N=8-K=16.json": table}

@@ -143,6 +143,8 @@ class Planner:
     def entries(self, *, pin_shapes: bool) -> list[PlannedEntry]:
         """Plans each of the table's entries and, with `pin_shapes`, new pins for the shapes."""
         added = self._new_pins() if pin_shapes else []
+        refused = self._family.runner.identity.traits.refused_dtypes
+        unwanted = {pin_section(each) for each in self._family.left_out if each not in refused}
         planned = []
         for entry, config in self._table.entries.items():
             shape = self._pins[entry]
@@ -151,7 +153,9 @@ class Planner:
                 plan.unmeasured = NULL_MEANING
             elif not self._family.dtype_layouts:
                 plan.unmeasured = "the family and the campaign share no dtype and layout for it"
-            elif shape is not None and shape not in self._measured:
+            elif (shape is not None and shape not in self._measured) or (
+                entry.section in unwanted and not self._reaching[entry]
+            ):
                 plan.unmeasured = EXCLUDED_BY_OPTIONS
             elif shape is not None:
                 self._plan_pin(plan, shape, self._reaching[entry])
