@@ -5,8 +5,10 @@ import json
 import pytest
 
 from campaign.test_lost_rows import as_format_1, finished, kinds
+from campaign.test_routing import routed, routing_card, wins_at
+from campaign.test_routing import simulation as routing_simulation
 from simulation import OTHER, Card, Notes, Simulation, tiles
-from support import answer
+from support import answer, snapshot, tunecamp
 from tunecamp.campaign.file import Campaign
 from tunecamp.cli.opening import _timed_as_begun
 from tunecamp.errors import InputError
@@ -54,6 +56,56 @@ def test_a_report_that_does_not_name_its_verdicts_is_noted_and_renewed(tmp_path,
     assert "outdated_report" in {note["kind"] for note in audit["notes"]}
     answer(tmp_path, "emit-tables")
     assert report.read_bytes() == current
+
+
+@pytest.mark.slow
+def test_emitting_elsewhere_renews_only_a_report_that_is_known_to_be_outdated(tmp_path, reported):
+    simulation, report = reported
+    answer(tmp_path, "emit-tables", "--min-gain", 3)
+    outdated = report.read_bytes()
+    answer(tmp_path, "emit-tables")
+    current = report.read_bytes()
+    for text, expected in [(outdated, current), (current, current), (b"No stamp.", b"No stamp.")]:
+        report.write_bytes(text)
+        answer(tmp_path, "emit-tables", "--out", tmp_path / "library", "--min-gain", 3)
+        assert report.read_bytes() == expected
+        assert kinds(simulation) == set()
+
+
+@pytest.fixture
+def routed_after_reporting(tmp_path):
+    simulation = routing_simulation(tmp_path, routing_card(wins_at(100))).run()
+    answer(tmp_path, "emit-tables")
+    answer(tmp_path, "report")
+    routed(simulation)
+    answer(tmp_path, "audit-donor", "--records", simulation.records.folder, code=1)
+    return simulation
+
+
+@pytest.mark.slow
+def test_emitting_elsewhere_after_route_leaves_records_that_pass_the_audit(
+    tmp_path, routed_after_reporting
+):
+    answer(tmp_path, "emit-tables", "--out", tmp_path / "library")
+    folder = routed_after_reporting.records.folder
+    assert answer(tmp_path, "audit-donor", "--records", folder)["ok"]
+    assert (folder / "report.md").exists()
+    assert (folder / "tables/manifest.json").read_bytes() == (
+        tmp_path / "library/manifest.json"
+    ).read_bytes()
+
+
+@pytest.mark.slow
+def test_emitting_elsewhere_keeps_outdated_tables_that_were_edited(
+    tmp_path, routed_after_reporting
+):
+    own = routed_after_reporting.records.folder / "tables"
+    table = next(own.rglob("DEFAULT.json"))
+    table.write_bytes(table.read_bytes() + b"\n")
+    before = snapshot(own)
+    done = tunecamp(tmp_path, "emit-tables", "--out", tmp_path / "library")
+    assert (done.returncode, snapshot(own)) == (0, before)
+    assert "The record folder's own tables are outdated." in done.stderr
 
 
 def test_a_config_that_was_wrong_under_an_earlier_source_ships_with_a_caveat(tmp_path):

@@ -15,6 +15,7 @@ from tunecamp.campaign.file import Campaign
 from tunecamp.campaign.readback import deploy, read_back
 from tunecamp.campaign.results import MEASURING_STAGES, Results
 from tunecamp.campaign.source import edit_since_tuning
+from tunecamp.campaign.stamp import stamped_reports
 from tunecamp.cli.opening import find_records
 from tunecamp.cli.output import print_answer
 from tunecamp.devices import device_names
@@ -74,6 +75,8 @@ def emit(
     rule = asdict(file.contents.rule if file else records.state.rule)
     results = Results(records, codec.load(Rule, {**rule, **rule_options}, "The rule's options"))
     manifest, outdated = _write_tables(results, out, force=force)
+    if out and results.next_stage == "emit-tables" and results.manifest_path.exists():
+        _renew_own_tables(records)
     warnings = _edit_warnings(campaign, records)
     if outdated:
         own = results if results.rule == results.folder_rule else Results(records)
@@ -130,13 +133,28 @@ def _open(campaign: Path | None, folder: Path | None) -> tuple[Path | None, Reco
 def _write_tables(
     results: Results, out: Path | None = None, force: bool = False
 ) -> tuple[Path, bool]:
-    """Returns the manifest's path, and whether the new tables made a report outdated."""
-    manifest = results.write_tables(out, force=force)
-    cleared = {} if out else output.clear_outdated(results.records.folder, results.stamp)
+    """Returns the manifest's path, and whether a report that was outdated has been removed.
+
+    With `out`, that happens only if a report's stamp shows it, as it does after `route`.
+    """
+    manifest, folder = results.write_tables(out, force=force), results.records.folder
+    if out and all(stamp in (None, results.stamp) for _, stamp in stamped_reports(folder)):
+        return manifest, False
+    cleared = output.clear_outdated(folder, results.stamp)
     for path, kept in cleared.items():
         if kept is not None:
             typer.echo(f"{path} is outdated. Since it was edited, it is kept as {kept}.", err=True)
     return manifest, bool(cleared)
+
+
+def _renew_own_tables(records: Records) -> None:
+    """Replaces the record folder's outdated tables, which would fail a reviewer's audit."""
+    try:
+        folder = Results(records).write_tables().parent
+    except InputError as error:  # The tables that the user asked for have been written.
+        typer.echo(f"The record folder's own tables are outdated. {error.cause}", err=True)
+    else:
+        typer.echo(f"The tables in {folder} were outdated, and are written again.", err=True)
 
 
 def _write_report(report: Report) -> tuple[Path, Path]:
