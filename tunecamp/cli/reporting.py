@@ -75,16 +75,16 @@ def emit(
     rule = asdict(file.contents.rule if file else records.state.rule)
     results = Results(records, codec.load(Rule, {**rule, **rule_options}, "The rule's options"))
     manifest, outdated = _write_tables(results, out, force=force)
+    own = results if results.rule == results.folder_rule else Results(records)
     if out and results.next_stage == "emit-tables" and results.manifest_path.exists():
-        _renew_own_tables(records)
+        _renew_own_tables(own)
     warnings = _edit_warnings(campaign, records)
     if outdated:
-        own = results if results.rule == results.folder_rule else Results(records)
         text, page = _write_report(Report(own, warnings))
         typer.echo(f"The report was outdated, and is written again: {text}, {page}", err=True)
     if file and (served := read_back(file, results.state, manifest.parent)):
         typer.echo(f"The library's own loader serves all {served} entries.", err=True)
-    if out and results.rule != Results(records).rule:
+    if out and results.rule != own.rule:
         typer.echo(
             "The report and the records' own tables keep another rule. To give them this one, "
             "run the same command without --out.",
@@ -147,10 +147,10 @@ def _write_tables(
     return manifest, bool(cleared)
 
 
-def _renew_own_tables(records: Records) -> None:
+def _renew_own_tables(own: Results) -> None:
     """Replaces the record folder's outdated tables, which would fail a reviewer's audit."""
     try:
-        folder = Results(records).write_tables().parent
+        folder = own.write_tables().parent
     except InputError as error:  # The tables that the user asked for have been written.
         typer.echo(f"The record folder's own tables are outdated. {error.cause}", err=True)
     else:
