@@ -91,7 +91,9 @@ def tables_for(folder: str | None, architecture: str) -> Mapping[str, Table]:
         raise InputError(
             f"TUNECAMP_TABLES cannot be used. {error.cause}", error.next_step
         ) from None
-    if found.arch != architecture and re.fullmatch(ARCH_PATTERN, found.arch):
+    # People also write sm_90 as sm90 or sm_90a.
+    same = found.arch.replace("_", "").startswith(architecture.replace("_", ""))
+    if not same and re.fullmatch(ARCH_PATTERN, found.arch):
         warnings.warn(
             f"The tables in {folder} are for {found.arch}, and this device is {architecture}. "
             "They are used, but their configs may be slow here or fail to launch. "

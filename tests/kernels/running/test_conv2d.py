@@ -289,7 +289,10 @@ def test_a_gpu_without_tables_gets_one_warning(randn, monkeypatch, tmp_path, nam
 
 @pytest.mark.parametrize(
     ("name", "warned"),
-    [("sm_90", 0), ("portable", 0), ("sm_80", 1), ("gfx942", 1), ("cpu-interpreter", 1)],
+    [
+        *(("sm_90", 0), ("sm90", 0), ("sm_90a", 0), ("portable", 0)),
+        *(("sm_80", 1), ("gfx942", 1), ("cpu-interpreter", 1)),
+    ],
 )
 def test_another_architectures_tables_are_used_with_one_warning(tmp_path, name, warned):
     table = tmp_path / name / "triton/conv/conv_1x1/DEFAULT.json"
